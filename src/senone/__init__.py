@@ -1,0 +1,38 @@
+"""senone: train hybrid speech recognisers, align speech to text, and decode.
+
+>>> model = senone.load("exp/an4")
+>>> model.transcribe("clip.wav").text
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from senone.errors import SenoneError
+
+if TYPE_CHECKING:
+    from senone.recognize.model import Model, load
+    from senone.recognize.results import Phone, Transcript, Word
+    from senone.training.recipes import train
+
+__version__ = "0.1.0"
+__all__ = ["Model", "Phone", "SenoneError", "Transcript", "Word", "load", "train"]
+
+# Imported at first use, so that `import senone` and `senone --help` load no numerical library.
+_HOMES = {
+    "Model": "recognize.model",
+    "load": "recognize.model",
+    "Phone": "recognize.results",
+    "Transcript": "recognize.results",
+    "Word": "recognize.results",
+    "train": "training.recipes",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'senone' has no attribute {name!r}")
+    return getattr(import_module(f"senone.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from senone.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Recordings, utterances, speakers and transcripts."""

@@ -1,0 +1,50 @@
+"""One entry for every form of corpus."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from senone.corpus.corpus import Corpus, Utterance
+from senone.corpus.data_dir import is_data_dir, read_data_dir, read_speakers, read_texts
+from senone.corpus.folders import file_recording, read_folder
+from senone.errors import SenoneError
+
+
+def read_corpus(path: Path, channel: int | None = None) -> Corpus:
+    """A Kaldi data directory, a folder of audio with transcripts beside it, or a LibriSpeech tree."""
+    if not path.is_dir():
+        raise SenoneError("is a file, but a corpus is a folder" if path.exists() else "no such folder", path)
+    corpus = read_data_dir(path, channel) if is_data_dir(path) else read_folder(path, channel)
+    if not corpus.utterances:
+        raise SenoneError("holds no audio: expected a wav.scp, or audio files such as .wav or .flac", path)
+    return corpus
+
+
+def read_inputs(paths: Sequence[Path], channel: int | None = None) -> Corpus:
+    """Audio files and corpora as one corpus. Speakers of different inputs are kept apart."""
+    utterances: dict[str, Utterance] = {}
+    skipped: dict[str, str] = {}
+    for index, path in enumerate(paths):
+        if path.is_dir():
+            part = read_corpus(path, channel)
+        elif path.exists():
+            recording = file_recording(path, path.parent, channel)
+            part = Corpus([Utterance(recording.id, recording.id, recording)])
+        else:
+            raise SenoneError("no such file or folder", path)
+        skipped |= part.skipped
+        for u in part.utterances:
+            if u.id in utterances:
+                twin = utterances[u.id].recording.source.location
+                raise SenoneError(f"{u.id} is also the id of {twin}: rename one of them", path)
+            speaker = f"{index}-{u.speaker}" if len(paths) > 1 else u.speaker
+            utterances[u.id] = Utterance(u.id, speaker, u.recording, u.text, u.start, u.end)
+    return Corpus(list(utterances.values()), skipped)
+
+
+def read_references(path: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """The transcript and the speaker of each utterance of a corpus, or of a file of `id words...` lines."""
+    text = path / "text" if (path / "text").is_file() else path
+    if text.is_dir():
+        utterances = read_corpus(path).transcribed().utterances
+        return {u.id: u.text or "" for u in utterances}, {u.id: u.speaker for u in utterances}
+    return read_texts(text), read_speakers(text.parent)

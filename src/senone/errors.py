@@ -1,0 +1,34 @@
+"""Errors that the user can act on. The command line prints them as one message."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+from os import PathLike
+
+
+class SenoneError(Exception):
+    """Bad input or an impossible request, with the file and line at fault where they are known."""
+
+    def __init__(self, message: str, path: str | PathLike[str] | None = None, line: int | None = None):
+        place = "" if path is None else f"{path}: " if line is None else f"{path}:{line}: "
+        super().__init__(place + message)
+
+
+class UtteranceError(SenoneError):
+    """One utterance can't be used. Work on a corpus lists it and goes on."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Stop, naming the extra to install, unless all of `modules` can be imported."""
+    missing = [module for module in modules if find_spec(module) is None]
+    if missing:
+        raise SenoneError(
+            f"{purpose} needs {' and '.join(missing)}: install senone[{extra}], "
+            f"for example with `pip install '.[{extra}]'` in senone's folder"
+        )
+
+
+def some(names: Iterable[object], most: int = 8) -> str:
+    """The first few of `names`, for a message."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest

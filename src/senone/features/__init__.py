@@ -1,0 +1,1 @@
+"""Samples to frames, and the streams that transform frames."""

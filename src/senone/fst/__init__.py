@@ -1,0 +1,1 @@
+"""The array-backed FST, its files and its algorithms."""

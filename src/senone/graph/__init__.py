@@ -1,0 +1,1 @@
+"""L, G, HCLG, transcript graphs and chain graphs."""

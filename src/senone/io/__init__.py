@@ -1,0 +1,1 @@
+"""Kaldi's binary and text primitives, tables, audio and atomic writes."""

@@ -1,0 +1,158 @@
+"""Audio from files, archives, pipes and arrays, as mono float32 on the int16 scale that Kaldi's features use."""
+
+import hashlib
+import io
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from senone.errors import SenoneError, UtteranceError
+from senone.io.files import digest
+from senone.io.tables import Location
+
+SUFFIXES = frozenset(
+    [".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".nist", ".aif", ".aiff", ".au", ".caf"]
+)
+FULL_SCALE = 32768
+LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
+
+_BLOCK_SAMPLES = 1 << 20
+_MOST_CHANNELS = 64
+_LOUDEST_FLOAT = 16  # float audio may clip a little past ±1, but more than this is another scale
+_SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_UNKNOWN_SIZE = 0x7F000000  # programs that write WAV to a pipe put a size above this in the header
+
+_last_pipe = threading.local()  # the segments of a recording come in a row, and share one run of its command
+
+
+@dataclass(frozen=True)
+class Audio:
+    samples: np.ndarray
+    rate: int
+
+    @classmethod
+    def from_array(cls, values: np.ndarray, rate: float) -> "Audio":
+        """From [samples] or [samples, channels] (or the transpose): floats within ±1, int16 or int32."""
+        if rate != int(rate) or not LOWEST_RATE <= rate <= HIGHEST_RATE:
+            raise SenoneError(f"the sample rate must be a whole number of Hz, not {rate}")
+        values = np.asarray(values)
+        if values.ndim == 2 and 0 < values.shape[0] <= _MOST_CHANNELS < values.shape[1]:
+            values = values.T
+        if values.ndim not in (1, 2) or (values.ndim == 2 and values.shape[1] > _MOST_CHANNELS):
+            raise SenoneError(f"audio must be [samples] or [samples, channels], not {values.shape}")
+        if values.dtype.kind == "f":
+            scale = 1.0
+        elif values.dtype in (np.int16, np.int32):
+            scale = 1 / (np.iinfo(values.dtype).max + 1)
+        else:
+            raise SenoneError(f"audio must be floats within ±1, int16 or int32, not {values.dtype}")
+        return cls(_mono(values.astype(np.float32) * np.float32(scale), None), int(rate))
+
+    @property
+    def duration(self) -> float:
+        return len(self.samples) / self.rate
+
+    def at(self, rate: float) -> np.ndarray:
+        """The samples at another rate."""
+        return self.samples if rate == self.rate else soxr.resample(self.samples, self.rate, rate)
+
+
+@dataclass(frozen=True, slots=True)
+class AudioSource:
+    """Where a recording is, and which channel to take (default: the mean of all)."""
+
+    location: Location
+    channel: int | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def file(cls, path: Path, channel: int | None = None) -> "AudioSource":
+        return cls(Location(str(path)), channel=channel)
+
+    def read(self, start: float = 0.0, end: float | None = None) -> Audio:
+        """The audio between two times. An end past the recording's is clamped."""
+        with self._open() as sound:
+            first = round(start * sound.samplerate)
+            if not sound.frames:
+                raise SenoneError("holds no audio")
+            if first >= sound.frames:
+                length = sound.frames / sound.samplerate
+                raise SenoneError(f"the segment starts at {start:g} s, but the audio ends at {length:g} s")
+            last = sound.frames if end is None else min(sound.frames, round(end * sound.samplerate))
+            if first:
+                sound.seek(first)
+            blocks = [self._block(sound, min(_BLOCK_SAMPLES, last - first))]
+            # In blocks, because a damaged header can claim any length.
+            while len(blocks[-1]) == _BLOCK_SAMPLES:
+                blocks.append(self._block(sound, min(_BLOCK_SAMPLES, last - first - len(blocks) * _BLOCK_SAMPLES)))
+            return Audio(blocks[0] if len(blocks) == 1 else np.concatenate(blocks), sound.samplerate)
+
+    def header(self) -> tuple[int, float]:
+        """The sample rate and the duration."""
+        with self._open() as sound:
+            return sound.samplerate, sound.frames / sound.samplerate
+
+    def digest(self) -> str:
+        """A hash of the stored audio; empty where there is none to read."""
+        try:
+            stored = self._stored()
+            return digest(stored) if isinstance(stored, Path) else hashlib.sha256(stored).hexdigest()
+        except (SenoneError, OSError):
+            return ""
+
+    def _block(self, sound: soundfile.SoundFile, count: int) -> np.ndarray:
+        if sound.subtype == "PCM_16" and sound.channels == 1 and not self.channel:
+            return sound.read(count, "int16").astype(np.float32)
+        return _mono(sound.read(count, "float32", always_2d=True), self.channel)
+
+    def _stored(self) -> Path | bytes:
+        location = self.location
+        if location.is_pipe:
+            if getattr(_last_pipe, "source", None) is not self:
+                _last_pipe.content, _last_pipe.source = location.open().data, self
+            return _last_pipe.content
+        if location.offset:
+            reader = location.open()
+            _, size = reader.unpack("4sI")
+            return reader.data[location.offset : reader.position + size]
+        return Path(location.source)
+
+    @contextmanager
+    def _open(self) -> Iterator[soundfile.SoundFile]:
+        try:
+            stored = self._stored()
+        except SenoneError as error:
+            raise UtteranceError(str(error)) from None
+        try:
+            if isinstance(stored, Path) and not stored.is_file():
+                raise SenoneError("is a folder, not audio" if stored.is_dir() else "no such file")
+            with soundfile.SoundFile(stored if isinstance(stored, Path) else io.BytesIO(stored)) as sound:
+                short = _SHORT_DATA.search(sound.extra_info)
+                if short and int(short[2]) + 1 < int(short[1]) < _UNKNOWN_SIZE:
+                    raise SenoneError(f"is truncated: it holds {short[2]} of its {short[1]} bytes of audio")
+                if not LOWEST_RATE <= sound.samplerate <= HIGHEST_RATE:
+                    raise SenoneError(f"claims a sample rate of {sound.samplerate} Hz")
+                yield sound
+        except soundfile.LibsndfileError as error:
+            raise UtteranceError(f"can't be read as audio: {error.error_string}", str(self.location)) from None
+        except SenoneError as error:
+            raise UtteranceError(str(error), str(self.location)) from None
+
+
+def _mono(values: np.ndarray, channel: int | None) -> np.ndarray:
+    if values.ndim == 2:
+        if channel is not None and not 0 <= channel < values.shape[1]:
+            raise SenoneError(f"has no channel {channel}: its {values.shape[1]} are counted from 0")
+        values = values.mean(axis=1) if channel is None else values[:, channel]
+    peak = np.abs(values).max(initial=0)
+    if not np.isfinite(peak):
+        raise SenoneError("the audio holds samples that are not finite")
+    if peak > _LOUDEST_FLOAT:
+        raise SenoneError(f"float samples must lie within ±1, but these reach {peak:g}: divide by {FULL_SCALE}")
+    return values * np.float32(FULL_SCALE)

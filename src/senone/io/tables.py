@@ -1,0 +1,159 @@
+"""Kaldi's tables: archives of `key object` (ark) and lists of `key location` (scp)."""
+
+import mmap
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from senone.errors import SenoneError
+from senone.io.files import open_output, read_bytes, run_pipe
+from senone.io.kaldi import Buffer, Reader, Writer
+from senone.io.text import read_keyed, write_lines
+
+T = TypeVar("T")
+
+_LOCATION = re.compile(r"(?P<source>.+?)(?::(?P<offset>\d+))?(?:\[(?P<ranges>(?:\d+:\d+|:)?(?:,\d*:\d*)?)\])?")
+
+
+class Location(NamedTuple):
+    """The right-hand side of an scp line: `file`, `file:offset` or `command |`, then maybe `[rows,columns]`."""
+
+    source: str
+    offset: int = 0
+    ranges: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Location":
+        match = _LOCATION.fullmatch(text.strip())
+        if match is None:
+            raise SenoneError("a list names an id with no location")
+        return cls(match["source"], int(match["offset"] or 0), match["ranges"])
+
+    def __str__(self) -> str:
+        offset = f":{self.offset}" if self.offset else ""
+        return self.source + offset + (f"[{self.ranges}]" if self.ranges else "")
+
+    @property
+    def is_pipe(self) -> bool:
+        return self.source.endswith("|")
+
+    def open(self) -> Reader:
+        data = run_pipe(self.source[:-1]) if self.is_pipe else contents(Path(self.source))
+        return Reader(data, self.source, self.offset)
+
+    def cut(self, matrix: np.ndarray) -> np.ndarray:
+        """The part of `matrix` that the ranges name. Kaldi's ranges include their ends."""
+        parts = []
+        for size, bounds in zip(matrix.shape, (self.ranges or "").split(","), strict=False):
+            first, _, last = bounds.partition(":")
+            start, end = int(first or 0), int(last or size - 1) + 1
+            # Rows worked out from segment times may overshoot by a frame or two.
+            if not start < end <= size + (0 if parts else 3):
+                raise SenoneError(f"range [{self.ranges}] is outside a matrix of {matrix.shape}", self.source)
+            parts.append(slice(start, end))
+        return np.ascontiguousarray(matrix[tuple(parts)])
+
+
+def contents(path: Path) -> Buffer:
+    """A file's bytes, memory-mapped where it is a plain file."""
+    if not path.is_file():
+        return read_bytes(path)
+    status = path.stat()
+    return _contents(path, status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=32)
+def _contents(path: Path, inode: int, modified: int, size: int) -> Buffer:
+    if path.suffix in (".gz", ".xz") or not size:
+        return read_bytes(path)
+    with path.open("rb") as stream:
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+class Table(Mapping[str, T], Generic[T]):
+    """Objects by key, each read when it is asked for."""
+
+    def __init__(self, locations: dict[str, Location], parser: Callable[[Reader], T]):
+        self.locations, self.parser = locations, parser
+
+    @classmethod
+    def from_scp(cls, path: Path, parser: Callable[[Reader], T]) -> "Table[T]":
+        locations = {}
+        for key, (number, text) in read_keyed(path).items():
+            if not text:
+                raise SenoneError(f"{key} has no location", path, number)
+            locations[key] = Location.parse(text)
+        return cls(locations, parser)
+
+    @classmethod
+    def from_ark(cls, path: Path, parser: Callable[[Reader], T]) -> "Table[T]":
+        reader, locations = Reader(contents(path), path), {}
+        while not reader.at_end():
+            key = reader.token()
+            locations[key] = Location(str(path), reader.position)
+            reader.parse(parser)
+        return cls(locations, parser)
+
+    def __getitem__(self, key: str) -> T:
+        location = self.locations[key]
+        value = location.open().parse(self.parser)
+        if location.ranges and isinstance(value, np.ndarray):
+            return location.cut(value)  # type: ignore[return-value]
+        return value
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.locations
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.locations)
+
+    def __len__(self) -> int:
+        return len(self.locations)
+
+
+def read_ark(source: Path | str, parser: Callable[[Reader], T]) -> Iterator[tuple[str, T]]:
+    """Each entry of an archive: a file, or a string that ends in `|` for a command that prints one."""
+    reader = Location(source).open() if isinstance(source, str) else Reader(contents(source), source)
+    while not reader.at_end():
+        key = reader.token()
+        if reader.data[reader.position - 1 : reader.position] == b"\n":
+            reader.position -= 1  # the line's end belongs to a text object
+        yield key, reader.parse(parser)
+
+
+@contextmanager
+def ark_writer(
+    path: Path, write: Callable[[Writer, T], object], scp: Path | None = None, binary: bool = True
+) -> Iterator[Callable[[str, T], None]]:
+    """Yield a function that adds an entry to an archive, and to its list `scp` if one is named."""
+    index = []
+    with open_output(path) as stream:
+
+        def add(key: str, value: T) -> None:
+            out = Writer(binary)
+            write(out, value)
+            stream.write(f"{key} ".encode())
+            if scp:
+                index.append(f"{key} {path.absolute()}:{stream.tell()}")
+            stream.writelines(out.parts)
+
+        yield add
+    if scp:
+        write_lines(scp, sorted(index))
+
+
+def write_ark(
+    path: Path,
+    entries: Iterable[tuple[str, T]],
+    write: Callable[[Writer, T], object],
+    scp: Path | None = None,
+    binary: bool = True,
+) -> None:
+    with ark_writer(path, write, scp, binary) as add:
+        for key, value in entries:
+            add(key, value)

@@ -1,0 +1,1 @@
+"""Symbols, lexicons and n-gram models."""

@@ -1,0 +1,91 @@
+"""Typed, frozen options, and Kaldi's config files of `--name=value` lines."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from senone.errors import SenoneError
+from senone.io.text import read_lines, write_lines
+
+_SETTING = re.compile(r"(?:--)?(?P<name>[\w.][\w.-]*)(?:(?:\s*=\s*|\s+)(?P<value>.*?))?;?")
+
+
+class Setting(NamedTuple):
+    """One line of a config file."""
+
+    value: str
+    path: Path
+    line: int
+
+
+def read_config(path: Path) -> dict[str, Setting]:
+    """The settings of a file of `--name=value` (programs) or `name=value` (scripts), by `snake_case` name."""
+    settings = {}
+    for number, line in read_lines(path):
+        if text := line.partition("#")[0].strip():
+            match = _SETTING.fullmatch(text)
+            if not match:
+                raise SenoneError(f"expected --name=value, found {text!r}", path, number)
+            value = "true" if match["value"] is None else match["value"].strip("\"'")
+            settings[match["name"].replace("-", "_")] = Setting(value, path, number)
+    return settings
+
+
+def write_config(path: Path, values: Mapping[str, object]) -> None:
+    def spell(value: object) -> str:
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    write_lines(path, (f"{flag(name)}={spell(value)}" for name, value in values.items()))
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+class Options(BaseModel):
+    """Base of all option sets. A name that is not a field is refused, never ignored."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
+    )
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        """Build from plain values or `Setting`s, with a `SenoneError` for a bad one."""
+        try:
+            return cls(**{name: v.value if isinstance(v, Setting) else v for name, v in values.items()})
+        except ValidationError as error:
+            source = next(iter(values.values()))
+            fault = error.errors()[0]["loc"]
+            place = values.get(str(fault[0]), source) if fault else source
+            if isinstance(place, Setting):
+                raise SenoneError(explain(error), place.path, place.line if fault else None) from None
+            raise SenoneError(explain(error)) from None
+
+    @classmethod
+    def among(cls, settings: Mapping[str, Any]) -> Self:
+        """Build from those of `settings` that are this class's, where several classes share one file."""
+        return cls.checked({name: value for name, value in settings.items() if name in cls.model_fields})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.checked(read_config(path))
+
+    def write(self, path: Path, always: Iterable[str] = ()) -> None:
+        """Write the values that differ from the defaults, and those named in `always`."""
+        write_config(path, self.model_dump(exclude_defaults=True) | self.model_dump(include=set(always)))
+
+    def but(self, **changes: Any) -> Self:
+        return self.checked(dict(self) | changes)
+
+
+def explain(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    name = flag(".".join(map(str, fault["loc"])))
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "extra_forbidden":
+        return f"{name} is not a supported option"
+    return f"{name}={fault['input']}: {message[0].lower()}{message[1:]}" if fault["loc"] else message

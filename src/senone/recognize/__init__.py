@@ -1,0 +1,1 @@
+"""Models, transcription and alignment."""

@@ -1,0 +1,1 @@
+"""What every layer runs on: kernels, cores, progress reports and the cache."""

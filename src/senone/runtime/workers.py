@@ -1,0 +1,95 @@
+"""The one place that decides how many cores are used, and the one map-reduce."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from senone.errors import SenoneError
+
+
+class Mergeable(Protocol):
+    def merge(self, other: Self) -> None: ...
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Statistics = TypeVar("Statistics", bound=Mergeable)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """`count` cores behind an executor, or the calling thread alone where there is none."""
+
+    count: int = 1
+    executor: Executor | None = None
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in the order of `items`. Only a few are worked out ahead, so memory stays flat."""
+        if self.executor is None:
+            yield from map(function, items)
+            return
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(self.executor.submit(function, item))
+            if len(pending) > 2 * self.count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def reduce(self, function: Callable[[Item], Statistics], items: Iterable[Item]) -> Statistics:
+        """Statistics merged in the order of `items`, so the number of workers changes no sum."""
+        parts = self.map(function, items)
+        total = next(parts)
+        for part in parts:
+            total.merge(part)
+        return total
+
+    @contextmanager
+    def lent_to_torch(self) -> Iterator[None]:
+        """Let PyTorch's own threads have the cores."""
+        torch = sys.modules["torch"]
+        before = torch.get_num_threads()
+        torch.set_num_threads(self.count)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def local_workers(jobs: int | None = None) -> Iterator[Workers]:
+    """Threads on at most `jobs` cores (default: all), with BLAS held to one thread in each."""
+    if jobs is not None and jobs < 1:
+        raise SenoneError(f"--jobs must be at least 1, not {jobs}")
+    count = min(jobs or available_cores(), available_cores())
+    executor = ThreadPoolExecutor(count, "senone") if count > 1 else None
+    try:
+        with threadpool_limits(1, "blas"):
+            yield Workers(count, executor)
+    finally:
+        if executor:
+            executor.shutdown(wait=False, cancel_futures=True)
+
+
+def pack(items: Sequence[Item], size_of: Callable[[Item], float], limit: float) -> list[list[Item]]:
+    """Cut `items`, in order, into runs that are closed once their sizes reach `limit`."""
+    runs: list[list[Item]] = []
+    filled = limit
+    for item in items:
+        if filled >= limit:
+            runs.append([])
+            filled = 0
+        runs[-1].append(item)
+        filled += size_of(item)
+    return runs

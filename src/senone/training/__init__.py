@@ -1,0 +1,1 @@
+"""Stages, and the recipes that string them together."""
