@@ -17,28 +17,46 @@ class Setting(NamedTuple):
     """One line of a config file."""
 
     value: str
-    path: Path
-    line: int
+    path: Path | None
+    line: int | None
 
 
-def read_config(path: Path) -> dict[str, Setting]:
-    """The settings of a file of `--name=value` (programs) or `name=value` (scripts), by `snake_case` name."""
+def parse_settings(items: Iterable[tuple[int | None, str]], path: Path | None = None) -> dict[str, Setting]:
+    """Each `--name=value` (programs) or `name=value` (scripts), by `snake_case` name."""
     settings = {}
-    for number, line in read_lines(path):
-        if text := line.partition("#")[0].strip():
-            match = _SETTING.fullmatch(text)
-            if not match:
-                raise SenoneError(f"expected --name=value, found {text!r}", path, number)
-            value = "true" if match["value"] is None else match["value"].strip("\"'")
-            settings[match["name"].replace("-", "_")] = Setting(value, path, number)
+    for number, text in items:
+        match = _SETTING.fullmatch(text)
+        if not match:
+            raise SenoneError(f"expected --name=value, found {text!r}", path, number)
+        value = "true" if match["value"] is None else match["value"].strip("\"'")
+        settings[match["name"].replace("-", "_")] = Setting(value, path, number)
     return settings
 
 
-def write_config(path: Path, values: Mapping[str, object]) -> None:
-    def spell(value: object) -> str:
-        return str(value).lower() if isinstance(value, bool) else str(value)
+def read_config(path: Path) -> dict[str, Setting]:
+    """A file with one setting on each line, and comments after `#`."""
+    lines = ((number, line.partition("#")[0].strip()) for number, line in read_lines(path))
+    return parse_settings((line for line in lines if line[1]), path)
 
-    write_lines(path, (f"{flag(name)}={spell(value)}" for name, value in values.items()))
+
+def read_option_words(path: Path) -> dict[str, Setting]:
+    """A file such as `splice_opts`, whose settings are parted by spaces."""
+    return parse_settings(((number, word) for number, line in read_lines(path) for word in line.split()), path)
+
+
+def _spelled(values: Mapping[str, object]) -> list[str]:
+    def spell(value: object) -> str:
+        return str(value).lower() if isinstance(value, bool) else str(value).removesuffix(".0")
+
+    return [f"{flag(name)}={spell(value)}" for name, value in values.items()]
+
+
+def write_config(path: Path, values: Mapping[str, object]) -> None:
+    write_lines(path, _spelled(values))
+
+
+def option_words(options: "Options") -> str:
+    return " ".join(_spelled(options.model_dump(exclude_defaults=True)))
 
 
 def flag(name: str) -> str:

@@ -137,12 +137,18 @@ class Reader:
             return self.view("<i4", self.integer() * width).copy()
         return np.array(self._match(_BRACKETED)[1].replace(b",", b" ").split(), np.int32)
 
+    def integer_rows(self, rows: int, columns: int) -> np.ndarray:
+        """Many single integers in a row, read at once."""
+        if not self.binary:
+            return np.array([self.token() for _ in range(rows * columns)], np.int32).reshape(rows, columns)
+        items = self.view(_SIZED_INT, rows, columns)
+        self.check((items["size"] == 4).all(), "expected integers")
+        return items["value"].copy()
+
     def table_integers(self) -> np.ndarray:
         """A list as tables hold it: an alignment or a transcript."""
         if self.binary:
-            items = self.view(_SIZED_INT, self.integer())
-            self.check((items["size"] == 4).all(), "expected integers")
-            return items["value"].copy()
+            return self.integer_rows(1, self.integer())[0]
         return np.array(self._match(_LINE)[1].split(), np.int32)
 
     def stored_array(self) -> np.ndarray:
@@ -231,12 +237,15 @@ class Writer:
             return self.integer(len(rows)).raw(rows.tobytes())
         return self.token("[", *(",".join(map(str, row)) for row in rows.tolist()), "]").newline()
 
-    def table_integers(self, values: np.ndarray) -> Self:
+    def integer_rows(self, values: np.ndarray) -> Self:
         if not self.binary:
-            return self.token(*values.tolist()).newline()
-        items = np.empty(len(values), _SIZED_INT)
+            return self.raw("".join(" ".join(map(str, row)) + " \n" for row in values.tolist()).encode())
+        items = np.empty(values.shape, _SIZED_INT)
         items["size"], items["value"] = 4, values
-        return self.integer(len(items)).raw(items.tobytes())
+        return self.raw(items.tobytes())
+
+    def table_integers(self, values: np.ndarray) -> Self:
+        return (self.integer(len(values)) if self.binary else self).integer_rows(values[None])
 
     def _rows(self, rows: Iterable[np.ndarray]) -> Self:
         return self.raw((" [" + "".join("\n  " + " ".join(map(str, row)) for row in rows) + " ]\n").encode())

@@ -8,6 +8,7 @@ from numba import njit
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _COMMON: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_REORDER = {"reassoc", "contract", "nsz"}
 
 
 def kernel(function: Function) -> Function:
@@ -17,9 +18,13 @@ def kernel(function: Function) -> Function:
 
 def summing_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered, which lets them run in SIMD registers."""
-    return cast(Function, njit(cache=True, fastmath={"reassoc", "contract", "nsz"}, **_COMMON)(function))
+    return cast(Function, njit(cache=True, fastmath=_REORDER, **_COMMON)(function))
 
 
 def helper(function: Function) -> Function:
     """A compiled function that only kernels call, and that is inlined into them."""
     return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_COMMON)(function))
+
+
+def summing_helper(function: Function) -> Function:
+    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, fastmath=_REORDER, **_COMMON)(function))

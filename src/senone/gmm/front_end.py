@@ -1,0 +1,58 @@
+"""How a GMM's input is made from raw features: CMVN, then deltas or splicing and a transform."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from senone.features.cmvn import Cmvn, CmvnOptions, check_stats
+from senone.features.context import DeltaOptions, Deltas, Splice, SpliceOptions, Transform
+from senone.features.stream import run
+from senone.io.kaldi import read_matrix, write_array
+from senone.io.text import write_lines
+from senone.options import Options, option_words, read_option_words
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+
+
+@dataclass(frozen=True, eq=False)
+class FrontEnd:
+    """Stored in an experiment folder as `cmvn_opts`, `delta_opts`, `splice_opts` and `final.mat`."""
+
+    cmvn: CmvnOptions = field(default_factory=CmvnOptions)
+    deltas: DeltaOptions = field(default_factory=DeltaOptions)
+    splice: SpliceOptions = field(default_factory=SpliceOptions)
+    matrix: np.ndarray | None = None
+    """With one, frames are spliced and transformed. Without, they get deltas."""
+
+    def normalise(self, raw: np.ndarray, stats: np.ndarray) -> np.ndarray:
+        check_stats(stats, raw.shape[1])
+        return Cmvn(stats, self.cmvn).push(raw)
+
+    def spliced(self, raw: np.ndarray, stats: np.ndarray) -> np.ndarray:
+        return run(Splice(raw.shape[1], self.splice), self.normalise(raw, stats))
+
+    def apply(self, raw: np.ndarray, stats: np.ndarray) -> np.ndarray:
+        """One utterance's frames, given its speaker's CMVN statistics."""
+        if self.matrix is None:
+            return run(Deltas(raw.shape[1], self.deltas), self.normalise(raw, stats))
+        spliced = self.spliced(raw, stats)
+        return Transform(spliced.shape[1], self.matrix).push(spliced)
+
+    @classmethod
+    def read(cls, folder: Path) -> "FrontEnd":
+        def options(kind: type[AnyOptions], name: str) -> AnyOptions:
+            return kind.checked(read_option_words(folder / name) if (folder / name).exists() else {})
+
+        matrix = read_matrix(folder / "final.mat") if (folder / "final.mat").exists() else None
+        deltas, splice = options(DeltaOptions, "delta_opts"), options(SpliceOptions, "splice_opts")
+        return cls(options(CmvnOptions, "cmvn_opts"), deltas, splice, matrix)
+
+    def write(self, folder: Path) -> None:
+        write_lines(folder / "cmvn_opts", [option_words(self.cmvn)])
+        if self.matrix is None:
+            write_lines(folder / "delta_opts", [option_words(self.deltas)])
+        else:
+            write_lines(folder / "splice_opts", [option_words(self.splice)])
+            write_array(folder / "final.mat", self.matrix.astype(np.float32))

@@ -1,0 +1,38 @@
+"""A GMM acoustic model as Kaldi's experiment folders hold it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from senone.errors import SenoneError
+from senone.gmm.front_end import FrontEnd
+from senone.gmm.mixtures import Mixtures
+from senone.hmm.transitions import TransitionModel
+from senone.hmm.tree import Tree
+from senone.io.kaldi import Reader, read_object, write_object
+
+
+def parse_gmm_model(reader: Reader) -> tuple[TransitionModel, Mixtures]:
+    transitions, mixtures = TransitionModel.read(reader), Mixtures.read(reader)
+    reader.check(transitions.num_pdfs == mixtures.num_pdfs, "its transitions and its GMMs have different pdfs")
+    return transitions, mixtures
+
+
+@dataclass(frozen=True, eq=False)
+class GmmModel:
+    transitions: TransitionModel
+    mixtures: Mixtures
+    tree: Tree
+    front_end: FrontEnd
+
+    @classmethod
+    def read(cls, folder: Path, name: str = "final.mdl") -> "GmmModel":
+        transitions, mixtures = read_object(folder / name, parse_gmm_model)
+        tree = read_object(folder / "tree", Tree.read)
+        if tree.num_pdfs != mixtures.num_pdfs:
+            raise SenoneError(f"has {tree.num_pdfs} pdfs, but {name} has {mixtures.num_pdfs}", folder / "tree")
+        return cls(transitions, mixtures, tree, FrontEnd.read(folder))
+
+    def write(self, folder: Path) -> None:
+        write_object(folder / "final.mdl", self.transitions.write, self.mixtures.write)
+        write_object(folder / "tree", self.tree.write)
+        self.front_end.write(folder)

@@ -1,0 +1,81 @@
+"""G: a back-off n-gram model as an acceptor of words, with `#0` on its back-off arcs."""
+
+import math
+
+import numpy as np
+
+from senone.errors import SenoneError, some
+from senone.fst.fst import Fst, from_columns
+from senone.lang.ngram import NgramModel
+from senone.lang.symbols import BACKOFF, SENTENCE_END, SENTENCE_START
+from senone.lang.vocabulary import Vocabulary
+from senone.runtime.progress import log
+
+_COST = -math.log(10)
+_START, _END, _ABSENT = -1, -2, 0
+
+
+def word_labels(model: NgramModel, vocabulary: Vocabulary) -> np.ndarray:
+    """The label of each of the model's words. Those that the lexicon lacks are counted in a warning."""
+    exact = vocabulary.words.ids
+    claimed = {exact[word] for word in model.vocabulary if word in exact}
+    labels = []
+    for word in model.vocabulary:
+        label = vocabulary.find(word) or _ABSENT
+        if word not in exact and label in claimed:  # the same word in another case has the label already
+            label = _ABSENT
+        claimed.add(label)
+        labels.append({SENTENCE_START: _START, SENTENCE_END: _END}.get(word, label))
+    absent = [word for word, label in zip(model.vocabulary, labels, strict=True) if label == _ABSENT]
+    if not any(label > 0 and label != vocabulary.unknown for label in labels):
+        raise SenoneError("none of the language model's words is in the lexicon")
+    if absent:
+        log.warning("dropped %d words of the language model that the lexicon lacks: %s", len(absent), some(absent))
+    return np.array(labels)
+
+
+def grammar_fst(full: NgramModel, vocabulary: Vocabulary) -> Fst:
+    """Each history that has continuations is a state. State 0 is the empty history."""
+    labels = word_labels(full, vocabulary)
+    usable = []
+    for ngrams in full.orders:
+        words = labels[ngrams.words]
+        misplaced = (words[:, 1:] == _START).any(axis=1) | (words[:, :-1] == _END).any(axis=1)
+        usable.append(ngrams.select((words != _ABSENT).all(axis=1) & ~misplaced))
+    model = NgramModel.of(full.vocabulary, usable)
+
+    # state_of[n][i] is the state of the i-th n-gram as a history, or -1.
+    histories = [keys // len(model.vocabulary) for keys in model.keys]
+    state_of, num_states = [np.zeros(1, np.int64)], 1
+    for ngrams, continued in zip(model.orders, map(np.unique, histories[1:]), strict=False):
+        state_of.append(np.full(len(ngrams.words), -1))
+        state_of[-1][continued] = num_states + np.arange(len(continued))
+        num_states += len(continued)
+
+    def land(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The state of the longest history that ends each row, and the cost of backing off to it."""
+        states, costs = np.zeros(len(words), np.int64), np.zeros(len(words))
+        for n in range(min(words.shape[1], len(state_of) - 1), 0, -1):
+            waiting = np.flatnonzero(states == 0)
+            found = model.find(words[waiting, -n:])
+            rows, found = waiting[found >= 0], found[found >= 0]
+            states[rows] = state_of[n][found].clip(0)
+            costs[rows] += _COST * model.orders[n - 1].backoffs[found] * (states[rows] == 0)
+        return states, costs
+
+    finals, columns = np.full(num_states, np.inf), []
+    for n, ngrams in enumerate(model.orders):
+        sources, last = state_of[n][histories[n]], labels[ngrams.words[:, -1]]
+        finals[sources[last == _END]] = _COST * ngrams.log_probs[last == _END]
+        spoken = last > 0
+        targets, costs = land(ngrams.words[spoken])
+        columns.append((sources[spoken], last[spoken], last[spoken], costs + _COST * ngrams.log_probs[spoken], targets))
+        if n + 1 < len(state_of):
+            is_state = state_of[n + 1] >= 0
+            targets, costs = land(ngrams.words[is_state, 1:])
+            symbols = np.full(len(costs), vocabulary.words.ids[BACKOFF])
+            weights = costs + _COST * ngrams.backoffs[is_state]
+            columns.append((state_of[n + 1][is_state], symbols, 0 * symbols, weights, targets))
+    (start,), (start_cost,) = land(np.flatnonzero(labels == _START)[None])
+    merged = map(np.concatenate, zip(*columns, strict=True))
+    return from_columns(start, finals + start_cost, *merged).sorted_by("ilabel")

@@ -1,0 +1,56 @@
+"""L: the transducer from phones to words."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from senone.fst.fst import Edge, Fst, from_edges
+from senone.lang.lexicon import Pronunciation
+from senone.lang.symbols import BACKOFF, SymbolTable
+
+
+def disambiguate(spellings: Sequence[tuple[str, ...]]) -> list[int]:
+    """The n of the `#n` that each spelling needs to differ from its homophones and extensions, or 0."""
+    counts = Counter(spellings)
+    ordered = sorted(counts)
+    prefixes = {short for short, long in zip(ordered, ordered[1:], strict=False) if long[: len(short)] == short}
+    used: Counter[tuple[str, ...]] = Counter()
+    markers = []
+    for spelling in spellings:
+        used[spelling] += counts[spelling] > 1 or spelling in prefixes
+        markers.append(used[spelling])
+    return markers
+
+
+def lexicon_fst(
+    entries: Sequence[Pronunciation],
+    phones: SymbolTable,
+    words: SymbolTable,
+    silence: str,
+    silence_prob: float,
+    silence_marker: str | None = None,
+) -> Fst:
+    """Words in a loop, with optional silence before the first and after each.
+
+    With `silence_marker`, L can be determinised with a grammar: that symbol follows optional silence, and the
+    grammar's back-off symbol passes through.
+    """
+    start, between, pause, marked = range(4)
+    exits = [(between, -math.log1p(-silence_prob))]
+    edges: list[Edge] = []
+    if silence_prob:
+        exits.append((pause, -math.log(silence_prob)))
+        edges.append((pause, phones.ids[silence], 0, 0, marked if silence_marker else between))
+    if silence_marker:
+        edges.append((marked, phones.ids[silence_marker], 0, 0, between))
+        edges.append((between, phones.ids[BACKOFF], words.ids[BACKOFF], 0, between))
+    edges += [(start, 0, 0, cost, target) for target, cost in exits]
+
+    free = marked + bool(silence_marker)
+    for entry in entries:
+        state, word, weight = between, words.ids[entry.word], -math.log(entry.probability)
+        for phone in entry.phones[:-1]:
+            edges.append((state, phones.ids[phone], word, weight, free))
+            state, free, word, weight = free, free + 1, 0, 0.0
+        edges += [(state, phones.ids[entry.phones[-1]], word, weight + cost, target) for target, cost in exits]
+    return from_edges(start, {between: 0}, edges).sorted_by("olabel")

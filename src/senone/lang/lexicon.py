@@ -1,0 +1,65 @@
+"""Pronunciation lexicons: CMUdict's, Kaldi's `lexicon.txt` and `lexiconp.txt`, and MFA's."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from senone.errors import SenoneError
+from senone.io.text import read_lines, split_words
+from senone.lang.symbols import EPSILON, SENTENCE_END, SENTENCE_START, is_disambiguation
+
+_VARIANT = re.compile(r"(?<=.)\(\d+\)$")
+_NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d+)?|\.\d+")
+_COMMENT_STARTS = (";;", "##", "# ")
+
+
+class Pronunciation(NamedTuple):
+    word: str
+    phones: tuple[str, ...]
+    probability: float = 1.0
+
+
+def read_lexicon(path: Path) -> list[Pronunciation]:
+    """Each distinct pronunciation, in the file's order. Entries for `<s>` and `</s>` are left out."""
+    rows = []
+    for number, line in read_lines(path):
+        fields = split_words(line)
+        if fields and fields != ["#"] and not line.startswith(_COMMENT_STARTS):
+            rows.append((number, fields[: fields.index("#", 1)] if "#" in fields[1:] else fields))
+    if not rows:
+        raise SenoneError("holds no pronunciations", path)
+    # Digits can be phones too (in SAMPA), so a bare `1` is a probability only if every line has a number there.
+    all_weighted = all(len(fields) > 2 and _NUMBER.fullmatch(fields[1]) for _, fields in rows)
+
+    entries: dict[tuple[str, tuple[str, ...]], Pronunciation] = {}
+    for number, (written, *fields) in rows:
+        word = _VARIANT.sub("", written)
+        count = _count_numbers(fields, all_weighted)
+        phones, probability = tuple(fields[count:]), float(fields[0]) if count else 1.0
+        if word == EPSILON or is_disambiguation(word):
+            raise SenoneError(f"{word} is a reserved symbol and can't be a word", path, number)
+        if not phones:
+            raise SenoneError(f"{word} has no phones: expected a word, then phones parted by spaces", path, number)
+        if not 0 < probability <= 1:
+            raise SenoneError(f"the probability of {word} must be above 0 and at most 1", path, number)
+        if any(phone == EPSILON or is_disambiguation(phone) for phone in phones):
+            raise SenoneError(f"{word} has a reserved symbol among its phones", path, number)
+        if word not in (SENTENCE_START, SENTENCE_END):
+            entries.setdefault((word, phones), Pronunciation(word, phones, probability))
+    return list(entries.values())
+
+
+def _count_numbers(fields: list[str], all_weighted: bool) -> int:
+    """How many fields come before the phones: none, a probability, or that and MFA's three silence figures."""
+    if not fields or not _NUMBER.fullmatch(fields[0]):
+        return 0
+    if len(fields) >= 4 and all(map(_NUMBER.fullmatch, fields[:4])) and not "".join(fields[1:4]).isdigit():
+        return 4
+    return int(all_weighted or not fields[0].isdigit())
+
+
+def letter_lexicon(words: Iterable[str]) -> list[Pronunciation]:
+    """Words spelled by their letters, for a language with no lexicon."""
+    spelled = ((word, tuple(letter for letter in word.casefold() if letter not in "'-.#")) for word in words)
+    return [Pronunciation(word, letters) for word, letters in spelled if letters]

@@ -1,0 +1,64 @@
+"""Symbol tables: `words.txt` and `phones.txt`."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from senone.errors import SenoneError, some
+from senone.io.text import read_lines, write_lines
+
+EPSILON = "<eps>"
+SENTENCE_START, SENTENCE_END = "<s>", "</s>"
+BACKOFF = "#0"
+
+
+def is_disambiguation(symbol: str) -> bool:
+    return symbol.startswith("#") and symbol[1:].isdigit()
+
+
+class SymbolTable:
+    """Symbols and their numbers, both ways: `table[number]` and `table.ids[symbol]`."""
+
+    def __init__(self, ids: dict[str, int]):
+        self.ids = ids
+
+    @classmethod
+    def numbering(cls, symbols: Iterable[str]) -> "SymbolTable":
+        return cls({symbol: number for number, symbol in enumerate([EPSILON, *symbols])})
+
+    @classmethod
+    def read(cls, path: Path) -> "SymbolTable":
+        ids = {}
+        for number, line in read_lines(path):
+            *symbol, digits = line.rsplit(None, 1)
+            if not (symbol and digits.isascii() and digits.isdigit() and len(digits) < 10):
+                raise SenoneError(f"expected `symbol number`, found {line[:40]!r}", path, number)
+            ids[symbol[0]] = int(digits)
+        return cls(ids)
+
+    def write(self, path: Path) -> None:
+        write_lines(path, (f"{symbol} {number}" for symbol, number in self.ids.items()))
+
+    @cached_property
+    def symbols(self) -> dict[int, str]:
+        return {number: symbol for symbol, number in self.ids.items()}
+
+    def __getitem__(self, number: int) -> str:
+        try:
+            return self.symbols[number]
+        except KeyError:
+            raise SenoneError(f"symbol {number} is not in the symbol table, which is from another model") from None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+def check_phones_compatible(first: Path, second: Path) -> None:
+    """Two phone tables must agree on all but their disambiguation symbols."""
+    one, other = (
+        {item for item in SymbolTable.read(path).ids.items() if not is_disambiguation(item[0])}
+        for path in (first, second)
+    )
+    if one != other:
+        differing = sorted({symbol for symbol, _ in one ^ other})
+        raise SenoneError(f"the phone sets of {first} and {second} differ, in {some(differing)}")
