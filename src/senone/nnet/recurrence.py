@@ -1,0 +1,181 @@
+"""A plan's loop in training, as one node of PyTorch's autograd.
+
+Autograd would record every small operation of every frame, and add up each matrix's gradient frame by frame.
+Here each value has one buffer for all frames, slices and recalls are views of those, a frame costs one call for
+each operation in either direction, and weights get their gradients in one product after the last frame.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from senone.errors import SenoneError
+from senone.nnet import lstm_kernels
+from senone.nnet.plan import Stage
+from senone.nnet.primitives import Op, Ref
+
+Step = Callable[[int], object]
+Weighting = tuple[Tensor | None, Tensor | None]
+
+
+@dataclass
+class _Rule:
+    """An operation bound to its buffers: a frame forwards, a frame backwards, and its weights' gradients."""
+
+    forward: Step
+    backward: Step
+    gradients: Callable[[], Weighting] = lambda: (None, None)
+
+
+@dataclass
+class _Buffer:
+    value: Tensor
+    gradient: Tensor
+
+    def __getitem__(self, index: Any) -> "_Buffer":
+        return _Buffer(self.value[index], self.gradient[index])
+
+    def frames(self) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        return self.value.unbind(), self.gradient.unbind()
+
+
+def _linear(inputs: list[_Buffer], out: _Buffer, matrix: Tensor, bias: Tensor | None) -> _Rule:
+    y, dy = out.frames()
+    blocks = matrix.split([x.value.shape[2] for x in inputs], dim=1)
+    terms = [(*x.frames(), block.contiguous(), block.T.contiguous()) for x, block in zip(inputs, blocks, strict=True)]
+    if bias is not None:
+        out.value.copy_(bias)
+
+    def gradients() -> Weighting:
+        rows = out.gradient.flatten(0, 1)
+        d_matrix = torch.cat([rows.T @ x.value.flatten(0, 1) for x in inputs], dim=1)
+        return d_matrix, None if bias is None else rows.sum(0)
+
+    return _Rule(
+        lambda t: [y[t].addmm_(x[t], transposed) for x, _, _, transposed in terms],
+        lambda t: [dx[t].addmm_(dy[t], block) for _, dx, block, _ in terms],
+        gradients,
+    )
+
+
+def _rows_of(tensor: Tensor) -> tuple[Any, int]:
+    """The whole rows that `tensor` is some columns of, as an array, and the first of those columns."""
+    width = tensor.stride(1)
+    first = tensor.storage_offset() % width
+    return tensor.as_strided((*tensor.shape[:2], width), tensor.stride(), tensor.storage_offset() - first).numpy(), first
+
+
+def _lstm(inputs: list[_Buffer], out: _Buffer, weights: Tensor) -> _Rule:
+    gates, d_gates = inputs[0].value.numpy(), inputs[0].gradient.numpy()
+    (old, first), (d_old, _) = _rows_of(inputs[1].value), _rows_of(inputs[1].gradient)
+    y, dy, peepholes, d_weights = out.value.numpy(), out.gradient.numpy(), weights.numpy(), torch.zeros_like(weights)
+    saved, d_peepholes = torch.empty(*y.shape[:2], 5 * weights.shape[1]).numpy(), d_weights.numpy()
+    return _Rule(
+        lambda t: lstm_kernels.forward(gates[t], old[t], first, peepholes, saved[t], y[t]),
+        lambda t: lstm_kernels.backward(old[t], first, peepholes, saved[t], y[t], dy[t], d_gates[t], d_old[t], d_peepholes),
+        lambda: (d_weights, None),
+    )
+
+
+def _elementwise(op: Op, inputs: list[_Buffer], out: _Buffer, w: Any) -> _Rule:
+    (x, dx), (z, dz), (y, dy) = inputs[0].frames(), inputs[-1].frames(), out.frames()
+    match op.kind:
+        case "scale":
+            return _Rule(
+                lambda t: torch.mul(x[t], w, out=y[t]),
+                lambda t: dx[t].addcmul_(dy[t], w),
+                lambda: ((out.gradient * inputs[0].value).sum((0, 1)), None),
+            )
+        case "offset":
+            return _Rule(
+                lambda t: torch.add(x[t], w, out=y[t]), lambda t: dx[t].add_(dy[t]), lambda: (out.gradient.sum((0, 1)), None)
+            )
+        case "add":
+            return _Rule(lambda t: torch.add(x[t], z[t], out=y[t]), lambda t: (dx[t].add_(dy[t]), dz[t].add_(dy[t])))
+        case "mul" if x[0].shape == z[0].shape:
+            return _Rule(
+                lambda t: torch.mul(x[t], z[t], out=y[t]),
+                lambda t: (dx[t].addcmul_(dy[t], z[t]), dz[t].addcmul_(dy[t], x[t])),
+            )
+        case "sigmoid":
+            return _Rule(lambda t: torch.sigmoid(x[t], out=y[t]), lambda t: dx[t].addcmul_(dy[t], y[t] * (1 - y[t])))
+        case "tanh":
+            return _Rule(lambda t: torch.tanh(x[t], out=y[t]), lambda t: dx[t].addcmul_(dy[t], 1 - y[t] * y[t]))
+        case "concat":
+            parts, widths = [part.frames() for part in inputs], [part.value.shape[2] for part in inputs]
+            return _Rule(
+                lambda t: torch.cat([values[t] for values, _ in parts], dim=1, out=y[t]),
+                lambda t: [d[t].add_(piece) for (_, d), piece in zip(parts, dy[t].split(widths, 1), strict=True)],
+            )
+        case "truncate":
+            scale, threshold = torch.tensor(op.args["scale"]), float(op.args["threshold"])
+            d_in, d_out = inputs[0].gradient.numpy(), out.gradient.numpy()
+            return _Rule(
+                lambda t: torch.mul(x[t], scale, out=y[t]),
+                lambda t: lstm_kernels.add_clipped(d_out[t], float(op.args["scale"]), threshold, d_in[t]),
+            )
+    raise SenoneError(f"a network with a {op.kind} operation inside a loop can be run, but not trained")
+
+
+class Recurrence(torch.autograd.Function):
+    """`apply(ops, stage, wanted, *tapped, *weights)` gives the members `wanted`, in float32.
+
+    `weights` holds two entries, each a tensor or None, for each member.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, ops: list[Op], stage: Stage, wanted: list[int], *tensors: Any) -> tuple[Tensor, ...]:
+        tapped = [tensor.detach().float().contiguous() for tensor in tensors[: len(stage.taps)]]
+        weights = [None if tensor is None else tensor.detach() for tensor in tensors[len(stage.taps) :]]
+        length, batch, _ = tapped[0].shape
+        margin = max(stage.lags.values())  # zero frames on both sides, for recalls past the edge
+        padded: dict[int, _Buffer] = {}
+
+        def buffer(ref: Ref, shift: int = 0) -> _Buffer:
+            op = ops[ref.op]
+            if ref in outer:
+                return outer[ref]
+            if op.kind == "recall":
+                return buffer(Ref(op.inputs[0].op), shift + stage.lags[ref.op] * (1 if stage.backwards else -1))
+            if op.kind == "columns":
+                return buffer(op.inputs[0], shift)[..., op.args["start"] : op.args["start"] + op.dim]
+            if ref.op not in padded:
+                padded[ref.op] = _Buffer(*(torch.zeros(length + 2 * margin, batch, op.dim) for _ in range(2)))
+            return padded[ref.op][margin + shift : margin + shift + length]
+
+        outer = {ref: _Buffer(x, torch.zeros_like(x)) for ref, x in zip(stage.taps, tapped, strict=True)}
+        rules: dict[int, _Rule] = {}
+        for index, member in enumerate(stage.members):
+            op, (first, second) = ops[member], weights[2 * index : 2 * index + 2]
+            if op.kind not in ("recall", "columns"):
+                inputs, out = [buffer(ref) for ref in op.inputs], buffer(Ref(member))
+                if first is not None and op.kind in ("linear", "lstm"):
+                    rules[member] = _linear(inputs, out, first, second) if op.kind == "linear" else _lstm(inputs, out, first)
+                else:
+                    rules[member] = _elementwise(op, inputs, out, first)
+        times = range(length)[:: -1 if stage.backwards else 1]
+        steps = [rule.forward for rule in rules.values()]
+        for t in times:
+            for step in steps:
+                step(t)
+        results = [buffer(Ref(member)) for member in wanted]
+        ctx.loop = stage, rules, times, list(outer.values()), results
+        del buffer  # it refers to itself, which would keep the buffers until the next collection of cycles
+        return tuple(result.value.clone(memory_format=torch.contiguous_format) for result in results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        stage, rules, times, outer, results = ctx.loop
+        for result, gradient in zip(results, gradients, strict=True):
+            result.gradient += gradient
+        steps = [rule.backward for rule in reversed(rules.values())]
+        for t in reversed(times):
+            for step in steps:
+                step(t)
+        found: list[Tensor | None] = [None, None, None, *(buffer.gradient for buffer in outer)]
+        for member in stage.members:
+            found += rules[member].gradients() if ctx.needs_input_grad[len(found)] else (None, None)
+        return tuple(found)

@@ -1,0 +1,70 @@
+"""Kaldi's xconfig: a network described one layer to a line."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from senone.errors import SenoneError
+from senone.io.text import read_lines
+from senone.nnet.descriptors import Call, Descriptor, call, operands, parse_descriptor
+from senone.nnet.layers import InputLayer, Layer, Place, layer_class
+from senone.nnet.network import Network, parse_line
+
+_FRAMES = re.compile(r"-?\d+")
+_LAYERS_BACK = re.compile(r"\[(-\d+)\]")
+
+
+@dataclass
+class Xconfig:
+    """The layers as written, and the freshly initialised network that they stand for."""
+
+    layers: list[Layer] = field(default_factory=list)
+    network: Network = field(default_factory=Network)
+    _outputs: dict[str, tuple[str, int]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path, seed: int = 0) -> "Xconfig":
+        return cls.parse(read_lines(path), seed, path)
+
+    @classmethod
+    def parse(cls, lines: Iterable[tuple[int, str]], seed: int = 0, path: Path | str = "xconfig") -> "Xconfig":
+        config, rng = cls(), np.random.default_rng(seed)
+        for number, line in lines:
+            if text := line.partition("#")[0].strip():
+                try:
+                    config._add(text, rng)
+                except (SenoneError, ValueError) as error:
+                    raise SenoneError(str(error), path, number) from None
+        return config
+
+    def _add(self, line: str, rng: np.random.Generator) -> None:
+        kind, options = parse_line(line)
+        layer = layer_class(kind).checked({key.replace("-", "_"): value for key, value in options.items()})
+        if layer.name in self._outputs:
+            raise SenoneError(f"there is already a layer named {layer.name}")
+        source, dim = ("", 0) if isinstance(layer, InputLayer) else self._resolve(parse_descriptor(layer.input))
+        self._outputs[layer.name] = layer.add_to(Place(self.network, kind, source, dim, rng))
+        self.layers.append(layer)
+
+    def _resolve(self, descriptor: Descriptor) -> tuple[Descriptor, int]:
+        """Layers' names become nodes'. `[-n]` is the nth layer back, and a bare number an offset of the last."""
+        if isinstance(descriptor, Call):
+            if descriptor.function == "Const":
+                return descriptor, int(str(descriptor.args[1]))
+            resolved = [self._resolve(part) for part in operands(descriptor)]
+            first, dims = int(descriptor.function == "Scale"), [dim for _, dim in resolved]
+            if descriptor.function != "Append" and len(set(dims)) > 1:
+                raise SenoneError(f"the parts of {descriptor} differ in width")
+            args = (*descriptor.args[:first], *(part for part, _ in resolved), *descriptor.args[first + len(resolved) :])
+            return Call(descriptor.function, args), sum(dims) if descriptor.function == "Append" else dims[0]
+        if _FRAMES.fullmatch(descriptor):
+            node, dim = self._resolve("[-1]")
+            return call("Offset", node, descriptor) if int(descriptor) else node, dim
+        if (back := _LAYERS_BACK.fullmatch(descriptor)) and -int(back[1]) <= len(self.layers):
+            descriptor = self.layers[int(back[1])].name
+        if descriptor not in self._outputs:
+            raise SenoneError(f"no earlier layer is named {descriptor}")
+        return self._outputs[descriptor]
