@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from senone.errors import SenoneError
 from senone.io.text import read_lines, write_lines
@@ -98,6 +98,18 @@ class Options(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         return self.checked(dict(self) | changes)
+
+
+def _split_options(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return {name: setting.value for name, setting in parse_settings((None, word) for word in value.split()).items()}
+
+
+Words = BeforeValidator(_split_options)
+"""Marks a set of options that may be given as one string, such as `--beam=10 --retry-beam=40`."""
+Numbers = BeforeValidator(lambda value: re.findall(r"[^\s,:]+", value) if isinstance(value, str) else value)
+"""Marks a tuple that may be given as one string, such as `10 20 30`."""
 
 
 def explain(error: ValidationError) -> str:

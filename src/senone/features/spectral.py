@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from senone.errors import UtteranceError
 from senone.features.filters import cepstral_matrix, mel_filters, window_function
 from senone.features.options import FbankOptions, FeatureOptions, MfccOptions
 from senone.features.stream import join, run
@@ -110,6 +111,14 @@ class SpectralFeatures:
 def compute_features(samples: np.ndarray, options: FeatureOptions) -> np.ndarray:
     """The frames [frames, dim] of a whole utterance."""
     return run(SpectralFeatures(options), samples)
+
+
+def utterance_features(samples: np.ndarray, options: FeatureOptions) -> np.ndarray:
+    """`compute_features`, for callers that need at least one frame."""
+    frames = compute_features(samples, options)
+    if not len(frames):
+        raise UtteranceError(f"the audio is too short: {1000 * len(samples) / options.sample_frequency:.0f} ms")
+    return frames
 
 
 @kernel

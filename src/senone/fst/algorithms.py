@@ -40,3 +40,8 @@ def _determinize(machine: Any) -> None:
 def optimize(fst: Fst) -> Fst:
     """Remove epsilons, determinise in the log semiring, and minimise without moving weights."""
     return _apply(fst, _determinize, kaldifst.minimize_encoded)
+
+
+def compact(fst: Fst) -> Fst:
+    """Remove epsilons and merge equivalent states, in an FST that need not be deterministic."""
+    return _apply(fst, kaldifst.rmepsilon, kaldifst.minimize_encoded)

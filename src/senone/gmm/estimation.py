@@ -26,7 +26,10 @@ class MixtureStats:
         return cls(np.zeros(len(mixtures.weights)), np.zeros(mixtures.linear.shape))
 
     def add(self, mixtures: Mixtures, frames: np.ndarray, pdfs: np.ndarray, values: np.ndarray | None = None) -> None:
-        """Share each frame among the Gaussians of its pdf. What is summed is `values`, by default the frames."""
+        """Share each frame among the Gaussians of its pdf, or skip it if that is -1.
+
+        What is summed is `values`, by default the frames themselves.
+        """
         mixtures.check_frames(frames)
         model = mixtures.offsets, mixtures.constants, mixtures.linear
         summed = frames if values is None else values
@@ -127,6 +130,8 @@ def _accumulate(
     dim, log_likelihood = values.shape[1], 0.0
     powers, shares = np.empty(2 * dim, np.float32), np.empty(len(constants), np.float32)
     for t in range(min(len(frames), len(pdfs))):
+        if pdfs[t] < 0:
+            continue
         begin, end = offsets[pdfs[t]], offsets[pdfs[t] + 1]
         log_likelihood += posteriors(frames[t], constants[begin:end], linear[begin:end], powers, shares)
         for d in range(dim):

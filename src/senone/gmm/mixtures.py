@@ -62,6 +62,10 @@ class Mixtures:
         _score(frames, self.offsets, self.constants, self.linear, wanted, out)
         return out
 
+    def apart(self) -> "Mixtures":
+        """With each Gaussian as a pdf of its own."""
+        return Mixtures(np.arange(len(self.weights) + 1), self.weights, self.means, self.variances)
+
     def boosted(self, pdfs: np.ndarray, factor: float) -> "Mixtures":
         """With the likelihoods of `pdfs` multiplied by `factor`."""
         weights = self.weights * np.where(np.isin(self.pdf_of, pdfs), factor, 1)

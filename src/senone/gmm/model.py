@@ -23,6 +23,8 @@ class GmmModel:
     mixtures: Mixtures
     tree: Tree
     front_end: FrontEnd
+    unadapted: Mixtures | None = None
+    """A speaker-adapted model's GMMs for features that have no transform yet: `final.alimdl`."""
 
     @classmethod
     def read(cls, folder: Path, name: str = "final.mdl") -> "GmmModel":
@@ -30,9 +32,15 @@ class GmmModel:
         tree = read_object(folder / "tree", Tree.read)
         if tree.num_pdfs != mixtures.num_pdfs:
             raise SenoneError(f"has {tree.num_pdfs} pdfs, but {name} has {mixtures.num_pdfs}", folder / "tree")
-        return cls(transitions, mixtures, tree, FrontEnd.read(folder))
+        first_pass = (folder / name).with_suffix(".alimdl")
+        unadapted = read_object(first_pass, parse_gmm_model)[1] if first_pass.exists() else None
+        if unadapted and unadapted.num_pdfs != mixtures.num_pdfs:
+            raise SenoneError(f"does not have the pdfs of {name}", first_pass)
+        return cls(transitions, mixtures, tree, FrontEnd.read(folder), unadapted)
 
     def write(self, folder: Path) -> None:
         write_object(folder / "final.mdl", self.transitions.write, self.mixtures.write)
         write_object(folder / "tree", self.tree.write)
         self.front_end.write(folder)
+        if self.unadapted:
+            write_object(folder / "final.alimdl", self.transitions.write, self.unadapted.write)

@@ -4,6 +4,7 @@ A transition state is a (phone, HMM state, forward pdf, self-loop pdf). Each of 
 transition id, counted from 1.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ class TransitionModel:
         self.log_probs = np.log(table[:, 3]).astype(np.float32) if log_probs is None else log_probs
         self.phone, self.hmm_state, forward_pdf, loop_pdf = tuples[self.state].T.copy()
         self.pdf = np.where(self.is_loop, loop_pdf, forward_pdf)
+        self.phone[0], self.pdf[0] = 0, -1  # id 0 is epsilon in a graph, and marks an unaligned frame
         loops = np.zeros(len(tuples), np.int32)
         loops[self.state[self.is_loop]] = np.flatnonzero(self.is_loop)
         first_id = 1 + np.searchsorted(self.state[1:], np.arange(len(tuples) + 1))
@@ -98,6 +100,12 @@ class TransitionModel:
         if (exists != (self._keys[states] == keys)).any() or not exists[phones > 0, 0].all():
             raise SenoneError("the tree, the model and the phone set do not belong together")
         return np.where(exists, states, -1)
+
+    def weights_of(self, silence_phones: Sequence[int], silence_weight: float) -> np.ndarray:
+        """By transition id: 1 for speech, `silence_weight` for silence, and 0 for no transition."""
+        weights = np.where(np.isin(self.phone, silence_phones), silence_weight, 1).astype(np.float32)
+        weights[0] = 0
+        return weights
 
     def costs(self, transition_scale: float, self_loop_scale: float) -> np.ndarray:
         """Each transition's cost. One scale is for whether to stay in a state, the other for where to go."""

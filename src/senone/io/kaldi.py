@@ -170,6 +170,12 @@ class Reader:
         quantiles = compressed.uniform(self.view("<u2", columns, 4), low, span)
         return compressed.by_quantiles(self.view("u1", columns, rows), quantiles)
 
+    def num_rows(self) -> int:
+        if self.binary and self.peek().startswith("CM"):
+            self.token()
+            return self.unpack("ffii")[2]
+        return len(self.stored_array())
+
     def array(self, dtype: Any = np.float32) -> np.ndarray:
         return np.array(self.stored_array(), dtype, order="C")
 

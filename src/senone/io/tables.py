@@ -91,12 +91,13 @@ class Table(Mapping[str, T], Generic[T]):
         return cls(locations, parser)
 
     @classmethod
-    def from_ark(cls, path: Path, parser: Callable[[Reader], T]) -> "Table[T]":
+    def from_ark(cls, path: Path, parser: Callable[[Reader], T], skip: Callable[[Reader], object] | None = None) -> "Table[T]":
+        """`skip`, if given, is a quicker way past an object than `parser`."""
         reader, locations = Reader(contents(path), path), {}
         while not reader.at_end():
             key = reader.token()
             locations[key] = Location(str(path), reader.position)
-            reader.parse(parser)
+            reader.parse(skip or parser)
         return cls(locations, parser)
 
     def __getitem__(self, key: str) -> T:
@@ -105,6 +106,11 @@ class Table(Mapping[str, T], Generic[T]):
         if location.ranges and isinstance(value, np.ndarray):
             return location.cut(value)  # type: ignore[return-value]
         return value
+
+    def num_rows(self, key: str) -> int:
+        """Of a matrix, from its header alone where that is enough."""
+        location = self.locations[key]
+        return len(self[key]) if location.ranges else location.open().parse(Reader.num_rows)  # type: ignore[arg-type]
 
     def __contains__(self, key: object) -> bool:
         return key in self.locations

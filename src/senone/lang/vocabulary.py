@@ -51,6 +51,10 @@ class Vocabulary:
         spelled = (Token(written, self._spell("".join(split_words(written)))) for written in text.split())
         return [token for token in spelled if token.words]
 
+    def unknown_among(self, tokens: list[Token]) -> list[str]:
+        """The tokens that became the unknown word without being written as it."""
+        return [t.written for t in tokens if self.unknown in t.words and self.find(t.written) != self.unknown]
+
     def _spell(self, token: str) -> tuple[int, ...]:
         if token.lower() in (SENTENCE_START, SENTENCE_END):
             return ()

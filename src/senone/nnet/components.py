@@ -12,6 +12,7 @@ from senone.nnet.network import Component
 from senone.nnet.primitives import Builder, Signal, Weights, fixed
 
 FUSED_LSTM_MULTIPLE = 16
+SMALLEST_PROBABILITY = 1e-20
 _SMALLEST_SQUARE = 2.0**-66
 
 
@@ -71,7 +72,9 @@ _NONLINEARITIES = {
 @lowers(*_NONLINEARITIES)
 def _nonlinearity(site: Site, x: Signal) -> Signal:
     site.build.expect(x, site["Dim"])
-    return site.build.unary(_NONLINEARITIES[site.component.kind], x)
+    kind = _NONLINEARITIES[site.component.kind]
+    y = site.build.unary(kind, x)
+    return site.build.unary("floor", y, value=SMALLEST_PROBABILITY) if kind == "softmax" else y
 
 
 @lowers("Affine", "FixedAffine", "NaturalGradientAffine", "Linear", "FixedLinear", "Tdnn")

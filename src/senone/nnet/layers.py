@@ -1,5 +1,6 @@
 """The layers of an xconfig. Each is a set of options that knows which components it stands for."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,9 +37,9 @@ class Layer(Options):
     name: str = Field(pattern=r"^[A-Za-z_][\w.-]*$")
     input: str = "[-1]"
 
+    @abstractmethod
     def add_to(self, place: Place) -> tuple[str, int]:
         """Add the layer's nodes. Returns the one that later layers read, and its width."""
-        raise SenoneError(f"{place.kind} adds nothing")
 
 
 class InputLayer(Layer):

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from senone.errors import SenoneError
-from senone.nnet.components import LOWERINGS, Site
+from senone.nnet.components import LOWERINGS, SMALLEST_PROBABILITY, Site
 from senone.nnet.descriptors import Descriptor, operands
 from senone.nnet.network import Network
 from senone.nnet.primitives import Builder, Op, Ref, Signal, fixed
@@ -15,7 +15,6 @@ from senone.nnet.primitives import Builder, Op, Ref, Signal, fixed
 SIDE_INPUT = "ivector"
 """Descriptors hold it constant over a chunk. Here it has a row for each frame, and the caller does the holding."""
 
-_LOG_FLOOR = 1e-20
 _FARTHEST = 10_000  # frames
 
 
@@ -103,10 +102,10 @@ class _Lowerer:
     def to_scores(self, x: Signal, probabilities: bool, priors: np.ndarray) -> Signal:
         build = self.build
         last = build.ops[build.single(x).op]
-        if probabilities and last.kind == "softmax":
-            x = build.unary("floor", build.unary("log_softmax", list(last.inputs)), value=np.log(_LOG_FLOOR))
+        if probabilities and last.kind == "floor" and (softmax := build.ops[last.inputs[0].op]).kind == "softmax":
+            x = build.unary("floor", build.unary("log_softmax", list(softmax.inputs)), value=np.log(SMALLEST_PROBABILITY))
         elif probabilities:
-            x = build.unary("log", build.unary("floor", x, value=_LOG_FLOOR))
+            x = build.unary("log", build.unary("floor", x, value=SMALLEST_PROBABILITY))
         return build.offset(x, fixed(-np.log(priors.clip(np.finfo(np.float32).tiny)))) if len(priors) else x
 
 

@@ -51,17 +51,6 @@ class Workers:
             total.merge(part)
         return total
 
-    @contextmanager
-    def lent_to_torch(self) -> Iterator[None]:
-        """Let PyTorch's own threads have the cores."""
-        torch = sys.modules["torch"]
-        before = torch.get_num_threads()
-        torch.set_num_threads(self.count)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
-
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -80,6 +69,18 @@ def local_workers(jobs: int | None = None) -> Iterator[Workers]:
     finally:
         if executor:
             executor.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def torch_on_one_thread() -> Iterator[None]:
+    """The workers are the parallelism, so PyTorch's own threads would only multiply them."""
+    torch = sys.modules["torch"]
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def pack(items: Sequence[Item], size_of: Callable[[Item], float], limit: float) -> list[list[Item]]:

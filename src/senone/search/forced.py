@@ -16,13 +16,16 @@ from senone.search.search import Path, Scorer, Search, SearchOptions
 _MIN_ACTIVE = 20
 
 
-class AlignOptions(Options):
-    beam: float = Field(10, gt=0)
-    retry_beam: float = Field(40, ge=0)
-    """For a second try where the first does not reach the transcript's end; 0 for none."""
+class Scales(Options):
     acoustic_scale: float = Field(0.1, gt=0)
     transition_scale: float = 1
     self_loop_scale: float = 0.1
+
+
+class AlignOptions(Scales):
+    beam: float = Field(10, gt=0)
+    retry_beam: float = Field(40, ge=0)
+    """For a second try where the first does not reach the transcript's end; 0 for none."""
 
 
 class ForcedAligner:

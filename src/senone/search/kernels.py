@@ -17,6 +17,7 @@ FULL = -1
 """Returned in place of a count of tokens when their array is too small."""
 
 _BINS = 256
+_STATES_WORTH_A_PDF = 16  # walking more states than this for each pdf takes longer than scoring them all
 _BEAM_MARGIN = np.float32(0.5)  # so that a beam narrowed by `max_active` can widen again
 _INFINITY = np.float32(np.inf)
 
@@ -184,10 +185,11 @@ def collect_garbage(tokens: np.ndarray, begin: int, end: int) -> int:
 
 
 @kernel
-def trace_back(tokens: np.ndarray, last: int) -> np.ndarray:
-    """The arcs of the path that ends in token `last`."""
+def trace_back(tokens: np.ndarray, last: int, labels: np.ndarray, frames: int) -> np.ndarray:
+    """The arcs of the path that ends in token `last`, as far back as `frames` frames."""
     length, index = 0, last
-    while tokens[index].previous >= 0 and length < len(tokens):
+    while tokens[index].previous >= 0 and length < len(tokens) and frames:
+        frames -= labels[tokens[index].arc, 0] > 0
         length, index = length + 1, tokens[index].previous
     arcs = np.empty(length, np.int64)
     for position in range(length - 1, -1, -1):
@@ -205,6 +207,10 @@ def reachable_pdfs(graph: SearchGraph, active: np.ndarray, frames: int, seen: np
         seen[state] = True
     level = 0
     for _ in range(frames):
+        if len(queue) > _STATES_WORTH_A_PDF * len(wanted):
+            for pdf in range(len(wanted)):
+                wanted[pdf] = True
+            break
         # First all that epsilons add to this level, then the next level.
         for emitting in range(2):
             cursor, level_end = level, len(queue)

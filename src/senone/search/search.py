@@ -93,5 +93,14 @@ class Search:
         complete = bool(costs.min() < np.inf)
         costs = costs if complete else active["cost"]
         best = int(costs.argmin())
-        transitions, words = self.graph.labels[kernels.trace_back(self._tokens, self._begin + best)].T
+        transitions, words = self._labels_back(best, self.num_frames + 1).T
         return Path(transitions[transitions > 0], words[words > 0], self._base_cost + float(costs[best]), complete)
+
+    def recent_alignment(self, frames: int) -> np.ndarray:
+        """The transition ids of the last `frames` frames on the way to the best token."""
+        costs = self._tokens["cost"][self._begin : self._end]
+        transitions = self._labels_back(int(costs.argmin()), frames)[:, 0] if len(costs) else np.empty(0, np.int32)
+        return transitions[transitions > 0]
+
+    def _labels_back(self, token: int, frames: int) -> np.ndarray:
+        return self.graph.labels[kernels.trace_back(self._tokens, self._begin + token, self.graph.labels, frames)]

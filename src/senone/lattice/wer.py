@@ -1,0 +1,57 @@
+"""Word and character error rates."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import kaldialign
+
+_GAP = " "  # no word holds a space
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Counts that add up over utterances."""
+
+    length: int = 0
+    insertions: int = 0
+    deletions: int = 0
+    substitutions: int = 0
+    sentences: int = 0
+    wrong_sentences: int = 0
+
+    @classmethod
+    def between(cls, reference: Sequence[str], hypothesis: Sequence[str]) -> "Errors":
+        if not reference:
+            return cls(0, len(hypothesis), 0, 0, 1, bool(hypothesis))
+        counts = kaldialign.edit_distance(reference, hypothesis)
+        return cls(len(reference), counts["ins"], counts["del"], counts["sub"], 1, counts["total"] > 0)
+
+    def __add__(self, other: "Errors") -> "Errors":
+        return Errors(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def total(self) -> int:
+        return self.insertions + self.deletions + self.substitutions
+
+    @property
+    def rate(self) -> float:
+        """In percent."""
+        return 100 * self.total / self.length if self.length else float("inf") if self.total else 0.0
+
+    def line(self, name: str = "WER") -> str:
+        """As Kaldi's `compute-wer` prints it."""
+        kinds = f"{self.insertions} ins, {self.deletions} del, {self.substitutions} sub"
+        return f"%{name} {self.rate:.2f} [ {self.total} / {self.length}, {kinds} ]"
+
+    def sentence_line(self) -> str:
+        return f"%SER {100 * self.wrong_sentences / max(self.sentences, 1):.2f} [ {self.wrong_sentences} / {self.sentences} ]"
+
+
+def aligned_rows(reference: Sequence[str], hypothesis: Sequence[str]) -> dict[str, str]:
+    """The two in columns, with `***` for a gap, over a row that marks each I, D, S or C(orrect)."""
+    columns = []
+    for said, heard in kaldialign.align(reference, hypothesis, _GAP):
+        mark = "I" if said == _GAP else "D" if heard == _GAP else "C" if said == heard else "S"
+        cells = [said.strip() or "***", heard.strip() or "***", mark]
+        columns.append([cell.ljust(max(map(len, cells))) for cell in cells])
+    return {name: "  ".join(column[row] for column in columns).rstrip() for row, name in enumerate(("ref", "hyp", "op"))}

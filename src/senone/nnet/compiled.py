@@ -1,0 +1,62 @@
+"""A model file's network, compiled on demand. The ONNX models are cached, so a later run lowers nothing."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+
+from senone import __version__
+from senone.errors import SenoneError
+from senone.hmm.transitions import TransitionModel
+from senone.io.cache import cached
+from senone.io.files import read_bytes
+from senone.io.kaldi import Reader
+from senone.nnet.files import NetworkModel
+from senone.nnet.inference import CompiledNetwork
+from senone.nnet.lowering import lower
+from senone.nnet.plan import make_plan
+
+_CHAIN_SUBSAMPLING = 3
+
+
+class NetworkFile:
+    def __init__(self, path: Path):
+        self.path, self._content = path, read_bytes(path)
+        reader = Reader(self._content, path)
+        self.transitions, follower = reader.parse(lambda reader: (TransitionModel.read(reader), reader.peek()))
+        self.nnet2 = follower == "<Nnet>"
+        self.is_network = follower in ("<Nnet>", "<Nnet3>")
+        self._compiled: dict[tuple[int, int, int], CompiledNetwork] = {}
+
+    @property
+    def natural_subsampling(self) -> int:
+        """What to assume where nothing states it. Only chain models give self-loops pdfs of their own."""
+        return _CHAIN_SUBSAMPLING if self.transitions.topology.has_loop_pdfs else 1
+
+    @cached_property
+    def model(self) -> NetworkModel:
+        return Reader(self._content, self.path).parse(NetworkModel.read)
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(self._content).hexdigest()
+
+    def compiled(self, stride: int, extra_left: int = 0, extra_right: int = 0) -> CompiledNetwork:
+        """A network whose outputs are log-likelihoods, up to a constant for each frame."""
+        request = stride, extra_left, extra_right
+
+        def export() -> bytes:
+            from senone.nnet.onnx_export import export
+
+            model = self.model
+            try:
+                return export(make_plan(lower(model.network, probabilities=model.nnet2, priors=model.priors), *request))
+            except SenoneError as error:
+                raise SenoneError(str(error), self.path) from None
+
+        if request not in self._compiled:
+            network = CompiledNetwork(cached(f"{__version__} {self._digest} {request}".encode(), ".onnx", export))
+            if network.layout.output_dim != self.transitions.num_pdfs:
+                sizes = f"{network.layout.output_dim} outputs, but its transition model has {self.transitions.num_pdfs} pdfs"
+                raise SenoneError(f"its network has {sizes}", self.path)
+            self._compiled[request] = network
+        return self._compiled[request]

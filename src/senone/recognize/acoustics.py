@@ -1,0 +1,49 @@
+"""What every kind of acoustic model does: take one speaker's utterances through a search each."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from senone.errors import UtteranceError
+from senone.features.options import FeatureOptions
+from senone.hmm.transitions import TransitionModel
+from senone.io.audio import Audio
+from senone.runtime.progress import log
+from senone.search.search import Path, Scorer
+
+
+class Task(NamedTuple):
+    audio: Callable[[], Audio]
+    search: Callable[[Scorer], Path]
+    """Decodes or aligns. It may call the scorer more than once."""
+
+
+class Found(NamedTuple):
+    path: Path
+    duration: float
+
+
+Outcome = Found | UtteranceError
+
+
+class Acoustics(ABC):
+    def __init__(self, transitions: TransitionModel, features: FeatureOptions, subsampling: int = 1):
+        self.transitions, self.features = transitions, features
+        self.frame_seconds = features.frame_seconds * subsampling
+        self._warned = False
+
+    def samples(self, audio: Audio) -> np.ndarray:
+        if audio.rate / 2 < self.features.top_freq and not self._warned:
+            self._warned = True
+            message = "audio at %d Hz lacks frequencies that the model listens to (up to %d Hz), so expect more errors"
+            log.warning(message, audio.rate, self.features.top_freq)
+        samples = audio.at(self.features.sample_frequency)
+        if len(samples) < self.features.window_samples:
+            raise UtteranceError(f"the audio is too short: {1000 * audio.duration:.0f} ms")
+        return samples
+
+    @abstractmethod
+    def run(self, tasks: Sequence[Task]) -> Iterator[Outcome]:
+        """The outcome of each task, in order. All are of one speaker, and the model adapts to them."""

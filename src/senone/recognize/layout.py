@@ -1,0 +1,104 @@
+"""Where things are in a model's folder: senone's and Vosk's layout, Vosk's old flat one, or Kaldi's online one."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+
+from senone.errors import SenoneError
+from senone.io.files import read_bytes
+from senone.io.text import read_integers
+from senone.options import Setting, flag, parse_settings, read_config
+from senone.recognize.network_acoustics import ScoringOptions
+from senone.recognize.online_setup import OnlineSetup, is_feature_setting, kaldi_setup, vosk_setup
+from senone.search.search import SearchOptions
+
+FORMAT = 1
+DESCRIPTION = "senone.json"
+
+_ONLINE_CONFIGS = ("online.conf", "online_nnet2_decoding.conf")
+_FLAT_VOSK = "--beam=13 --max-active=7000 --acoustic-scale=1 --endpoint.silence-phones=1:2:3:4:5:6:7:8:9:10"
+# These shape lattices, endpoints or Kaldi's own bookkeeping, and none bears on the best path through a whole file.
+_IRRELEVANT = (
+    *("endpoint.", "lattice_beam", "prune_interval", "determinize", "hash_ratio", "max_mem", "delta", "minimize"),
+    *("phone_determinize", "word_determinize", "print_args", "verbose", "optimization.", "computation.", "debug_"),
+)
+
+
+def read_description(folder: Path) -> dict:
+    """`senone.json`, or nothing for a folder that senone did not make."""
+    path = folder / DESCRIPTION
+    if not path.exists():
+        return {}
+    try:
+        description = json.loads(read_bytes(path))
+        newer = description["format"] > FORMAT
+    except (ValueError, LookupError, TypeError):
+        raise SenoneError("is damaged", path) from None
+    if newer:
+        raise SenoneError(f"has format {description['format']}, which needs a newer senone than this", path)
+    return description
+
+
+class Layout:
+    def __init__(self, folder: Path, graph: Path | None = None, lang: Path | None = None, name: str = "final.mdl"):
+        if not folder.is_dir():
+            raise SenoneError("a model is a folder, not a file" if folder.exists() else "no such folder", folder)
+        if not read_description(folder).get("complete", True):
+            raise SenoneError("its training has not finished: run the same `senone train` command again", folder)
+        self.folder, self._graph, self._lang = folder, graph, lang
+        self.am = folder / "am" if (folder / "am" / name).exists() else folder
+        self.model = self.am / name
+        if not self.model.exists():
+            raise SenoneError(f"is not a model: it has neither am/{name} nor {name}", folder)
+        self.online_config = next((p for file in _ONLINE_CONFIGS if (p := folder / "conf" / file).exists()), None)
+
+    @property
+    def graph(self) -> Path:
+        """The folder with `HCLG.fst` and `words.txt`."""
+        if self._graph:
+            return self._graph.parent if self._graph.is_file() else self._graph
+        for folder in (self.folder / "graph", self.folder):
+            if (folder / "HCLG.fst").exists():
+                return folder
+            if (folder / "HCLr.fst").exists():
+                raise SenoneError("graphs in two parts (HCLr.fst and Gr.fst) are not supported: name one with --graph", folder)
+        raise SenoneError("has no graph/HCLG.fst: name a graph's folder with --graph", self.folder)
+
+    @property
+    def lang(self) -> Path:
+        if self._lang is None and not (self.folder / "lang").is_dir():
+            raise SenoneError("has no lexicon: name a `lang` folder with --lang", self.folder)
+        return self._lang or self.folder / "lang"
+
+    @property
+    def aligner(self) -> Path | None:
+        """The GMM with 10 ms frames that senone keeps beside a network."""
+        return self.folder / "align" if (self.folder / "align" / "final.mdl").exists() else None
+
+    @property
+    def phones(self) -> Path | None:
+        """The phone set that the acoustic model was trained with."""
+        places = self.am, self.folder / "lang", self.folder / "graph"
+        return next((path for folder in places if (path := folder / "phones.txt").exists()), None)
+
+    @cached_property
+    def settings(self) -> dict[str, Setting]:
+        """All that the folder says about features and decoding."""
+        settings = read_config(self.online_config) if self.online_config else {}
+        if (stated := self.am / "frame_subsampling_factor").exists():
+            factors = [str(factor) for row in read_integers(stated) for factor in row]
+            settings["frame_subsampling_factor"] = Setting(" ".join(factors), stated, None)
+        if (self.folder / "conf" / "model.conf").exists():
+            settings |= read_config(self.folder / "conf" / "model.conf")
+        elif (self.folder / "mfcc.conf").exists() and (self.folder / "ivector").is_dir():
+            settings |= parse_settings((None, word) for word in _FLAT_VOSK.split())
+        for name, setting in settings.items():
+            known = name in SearchOptions.model_fields or name in ScoringOptions.model_fields or is_feature_setting(name)
+            if not known and not name.startswith(_IRRELEVANT):
+                raise SenoneError(f"{flag(name)} is not a supported option", setting.path, setting.line)
+        return settings
+
+    def online_setup(self) -> OnlineSetup:
+        if self.online_config:
+            return kaldi_setup(self.settings, self.folder)
+        return vosk_setup(self.folder, self.am, self.settings)

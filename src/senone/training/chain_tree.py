@@ -1,0 +1,70 @@
+"""The stage that prepares LF-MMI: a tree for the chain topology, the phone LM and the denominator graph."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from senone.errors import SenoneError
+from senone.fst.files import write_fst
+from senone.graph.chain import denominator_graph
+from senone.graph.phone_lm import PhoneLmOptions, phone_lm
+from senone.hmm.alignment import PhoneSpans, split_phones
+from senone.hmm.clustering import TreeStats
+from senone.hmm.topology import Topology
+from senone.hmm.transitions import TransitionModel
+from senone.io.kaldi import read_object, write_object
+from senone.options import Options, Words
+from senone.runtime.progress import log
+from senone.training.alignments import read_alignments, read_transforms
+from senone.training.dataset import Item
+from senone.training.gmm_options import ContextOptions
+from senone.training.gmm_stages import Rung, tree_for
+
+
+class ChainTreeOptions(Options):
+    num_leaves: int = Field(3500, ge=1)
+    frame_subsampling_factor: int = Field(3, ge=1)
+    context_opts: Annotated[ContextOptions, Words] = ContextOptions(context_width=2, central_position=1)
+    lm_opts: Annotated[PhoneLmOptions, Words] = PhoneLmOptions()
+
+
+def read_phone_spans(folder: Path) -> Mapping[str, PhoneSpans]:
+    """The phones of each utterance of an alignment folder."""
+    model = read_object(folder / "final.mdl", TransitionModel.read)
+    return {key: split_phones(ids, model) for key, ids in read_alignments(folder, model).items()}
+
+
+def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> None:
+    """Write `tree`, `final.mdl` (transitions only), `phone_lm.fst` and `den.fst`."""
+    corpus, old = rung.corpus, rung.read_aligned(source)
+    corpus.load_frames(old.front_end, read_transforms(source))
+    step, context = options.frame_subsampling_factor, options.context_opts
+    spans = {key: split_phones(ids, old.transitions) for key, ids in corpus.alignments().items()}
+
+    def of_shard(shard: list[Item]) -> TreeStats:
+        events, frames = [np.empty((0, context.context_width + 1), np.int32)], [corpus.frames[:0]]
+        for item in corpus.aligned(shard):
+            if coarse := spans[item.id].rescaled(-(-item.num_frames // step)):
+                is_later = np.ones(coarse.bounds[-1], np.int32)
+                is_later[coarse.bounds[:-1]] = 0
+                windows = coarse.windows(context.context_width, context.central_position)
+                events.append(np.column_stack([windows[coarse.phone_of_frame()], is_later]))
+                middles = np.arange(step // 2, item.num_frames + step // 2, step)
+                frames.append(corpus.frames[corpus.span(item)].take(middles, axis=0, mode="clip"))
+        return TreeStats.of(np.concatenate(events), np.concatenate(frames))
+
+    stats, topology = corpus.workers.reduce(of_shard, corpus.shards), Topology.chain(old.transitions.topology.hmms)
+    if not len(stats.events):
+        raise SenoneError(f"every utterance has more phones than it has frames of {step} shifts")
+    tree = tree_for(stats, rung.lang, topology, context.central_position, options.num_leaves)
+    transitions = TransitionModel.build(topology, tree)
+    language_model = phone_lm((utterance.phones for utterance in spans.values()), options.lm_opts)
+    denominator = denominator_graph(language_model, tree, transitions)
+    log.info("  %d pdfs; a denominator graph of %d arcs", tree.num_pdfs, len(denominator.arcs))
+    write_object(rung.out / "tree", tree.write)
+    write_object(rung.out / "final.mdl", transitions.write)
+    write_fst(rung.out / "phone_lm.fst", language_model)
+    write_fst(rung.out / "den.fst", denominator)

@@ -1,0 +1,122 @@
+"""The one training loop: gradient steps over minibatches, with checkpoints."""
+
+import time
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from senone.errors import SenoneError
+from senone.io.files import open_output
+from senone.runtime.progress import log
+from senone.runtime.workers import Workers
+
+Share = TypeVar("Share")
+Key = tuple[str, str]
+
+_SECONDS_BETWEEN_CHECKPOINTS = 30
+_MOST_SKIPPED_IN_A_ROW = 20
+
+
+class Optimiser(Protocol):
+    """Updates one parameter."""
+
+    state: list[Tensor]
+
+    def step(self, gradient: Tensor, schedule: float, number: int) -> None: ...
+
+
+@dataclass
+class Totals:
+    """Objectives, summed over frames."""
+
+    frames: float = 0
+    objective: float = 0
+    auxiliary: float = 0
+
+    def merge(self, other: "Totals") -> None:
+        for field in fields(self):
+            setattr(self, field.name, getattr(self, field.name) + getattr(other, field.name))
+
+    def per_frame(self) -> tuple[float, float]:
+        return self.objective / max(self.frames, 1), self.auxiliary / max(self.frames, 1)
+
+
+class Descent(Generic[Share]):
+    """Each worker takes a share of the minibatch through the network, and the gradients are added in order.
+
+    The shares are fixed by the data, so the number of workers does not change the result.
+    """
+
+    def __init__(
+        self,
+        parameters: Mapping[Key, Tensor],
+        optimisers: Mapping[Key, Optimiser],
+        loss: Callable[[Share], tuple[Tensor, Totals]],
+        workers: Workers,
+    ):
+        self.parameters, self.optimisers, self.loss, self.workers = parameters, optimisers, loss, workers
+        self.steps = self.skipped = self._skipped_in_a_row = 0
+        self._saved_at = time.monotonic()
+        by_size = sorted(range(len(parameters)), key=lambda index: -list(parameters.values())[index].numel())
+        self._groups = [by_size[worker :: workers.count] for worker in range(workers.count)]
+
+    def _gradients(self, share: Share) -> tuple[Sequence[Tensor], Totals]:
+        loss, totals = self.loss(share)
+        gradients = torch.autograd.grad(loss, list(self.parameters.values()), allow_unused=True, materialize_grads=True)
+        if not np.isfinite(loss.item() + sum(float(gradient.sum()) for gradient in gradients)):
+            totals.objective = np.nan
+        return gradients, totals
+
+    def step(self, shares: Sequence[Share], schedule: float) -> Totals:
+        """One update. If the objective or a gradient is not finite, it is skipped and counted."""
+        results, total, keys = list(self.workers.map(self._gradients, shares)), Totals(), list(self.parameters)
+        for _, totals in results:
+            total.merge(totals)
+
+        def update(group: list[int]) -> None:
+            for index in group:
+                first, *others = (gradients[index] for gradients, _ in results)
+                self.optimisers[keys[index]].step(sum(others, first), schedule, self.steps)
+
+        if np.isfinite(total.objective):
+            list(self.workers.map(update, self._groups))
+            self._skipped_in_a_row = 0
+        else:
+            total, self.skipped, self._skipped_in_a_row = Totals(), self.skipped + 1, self._skipped_in_a_row + 1
+            if self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW:
+                raise SenoneError("training has diverged: try a lower learning rate")
+        self.steps += 1
+        return total
+
+    def evaluate(self, shares: Iterable[Share]) -> Totals:
+        def totals(share: Share) -> Totals:
+            with torch.no_grad():
+                return self.loss(share)[1]
+
+        return self.workers.reduce(totals, shares)
+
+    def _tensors(self) -> list[Tensor]:
+        return [t for key, parameter in self.parameters.items() for t in (parameter.detach(), *self.optimisers[key].state)]
+
+    def checkpoint(self, path: Path) -> None:
+        """Save everything, if it is a while since that was last done."""
+        if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+            with open_output(path) as stream:
+                np.savez(stream, [self.steps, self.skipped], *(tensor.numpy() for tensor in self._tensors()))
+            self._saved_at = time.monotonic()
+
+    def resume(self, path: Path) -> None:
+        """Go on from a checkpoint, if there is a sound one."""
+        with suppress(OSError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
+            counters, *arrays = stored.values()
+            for tensor, values in zip(self._tensors(), arrays, strict=True):
+                tensor.copy_(torch.from_numpy(values))
+            self.steps, self.skipped = counters.tolist()
+            log.info("  resuming after step %d", self.steps)

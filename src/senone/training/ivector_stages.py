@@ -1,0 +1,152 @@
+"""Training of the three parts behind online i-vectors: a PCA transform, a diagonal UBM and the extractor."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from senone.features.cmvn import OnlineCmvn, OnlineCmvnOptions
+from senone.features.context import Splice, SpliceOptions
+from senone.features.stream import run
+from senone.gmm.estimation import MixtureStats, split
+from senone.gmm.extractor import Extractor, ExtractorStats
+from senone.gmm.ivector_kernels import sum_by_gaussian
+from senone.gmm.ivectors import IvectorModel, IvectorOptions, UbmInput
+from senone.gmm.lda import LdaStats
+from senone.gmm.mixtures import Mixtures
+from senone.options import Options, Words
+from senone.runtime.progress import progress
+from senone.runtime.workers import Workers
+from senone.training.aligned_frames import scratch_array
+from senone.training.dataset import Dataset, Item, seed_of, sum_stats
+
+_BLOCK = 8192  # frames
+_UTTERANCES_PER_TASK = 128
+
+
+class PcaOptions(Options):
+    dim: int = Field(40, ge=1)
+    splice_opts: Annotated[SpliceOptions, Words] = SpliceOptions(left_context=3, right_context=3)
+    max_utts: int = Field(5000, ge=1)
+    subsample: int = Field(5, ge=1)
+    normalize_variance: bool = True
+    normalize_mean: bool = True
+
+
+class UbmOptions(Options):
+    num_gauss: int = Field(512, ge=1)
+    num_frames: int = Field(500_000, ge=1)
+    """How many frames the UBM is grown on."""
+    num_iters_init: int = Field(20, ge=1)
+    initial_gauss_proportion: float = Field(0.5, gt=0, le=1)
+    num_iters: int = Field(4, ge=0)
+    """Passes over all the data after that."""
+    subsample: int = Field(2, ge=1)
+
+
+class ExtractorOptions(Options):
+    ivector_dim: int = Field(100, ge=1, le=1000)
+    num_iters: int = Field(10, ge=1)
+    num_gselect: int = Field(5, ge=1, le=100)
+    min_post: float = Field(0.025, ge=0, lt=1)
+    posterior_scale: float = Field(0.1, gt=0)
+    subsample: int = Field(2, ge=1)
+    online_cmvn_iextractor: bool = False
+
+
+def train_pca(data: Dataset, cmvn: OnlineCmvnOptions, options: PcaOptions, workers: Workers) -> UbmInput:
+    global_stats = sum(workers.map(lambda shard: sum_stats(data.features[item.id] for item in shard), data.shards()))
+    chosen = set(sorted((item.id for item in data.items), key=seed_of)[: options.max_utts])
+
+    def spliced(item: Item) -> np.ndarray:
+        frames = run(OnlineCmvn(global_stats, cmvn), data.features[item.id])
+        return run(Splice(frames.shape[1], options.splice_opts), frames)[:: options.subsample]
+
+    def of_shard(shard: list[Item]) -> LdaStats:
+        frames = np.concatenate([spliced(item) for item in shard])
+        return LdaStats.of(frames, np.zeros(len(frames), int), 1)
+
+    stats = workers.reduce(of_shard, data.where(lambda item: item.id in chosen).shards())
+    matrix = stats.pca(options.dim, options.normalize_variance, options.normalize_mean)
+    return UbmInput(global_stats, cmvn, options.splice_opts, matrix)
+
+
+def _ubm_stats(ubm: Mixtures, frames: np.ndarray) -> MixtureStats:
+    """With one big mixture, matrix products beat a walk over each frame's Gaussians."""
+    stats = MixtureStats.empty(ubm)
+    for first in range(0, len(frames), 1024):
+        block = frames[first : first + 1024]
+        powers = np.hstack([block, block * block])
+        shares = powers @ ubm.linear.T + ubm.constants
+        shares -= shares.max(axis=1, keepdims=True)
+        np.exp(np.maximum(shares, -30, out=shares), out=shares)
+        shares /= shares.sum(axis=1, keepdims=True)
+        stats.merge(MixtureStats(shares.sum(axis=0), shares.T @ powers))
+    return stats
+
+
+def train_ubm(data: Dataset, source: UbmInput, options: UbmOptions, workers: Workers) -> Mixtures:
+    """Start from random frames as means, and grow by splitting over the first half of the iterations."""
+
+    def frames_of(shard: list[Item]) -> np.ndarray:
+        return np.concatenate([source.normalised(data.features[item.id])[:: options.subsample] for item in shard])
+
+    rng = np.random.default_rng(0)
+    sample = np.concatenate(list(workers.map(frames_of, data.first_frames(options.num_frames * options.subsample).shards())))
+    blocks = np.array_split(sample, 1 + len(sample) // _BLOCK)
+    count = int(np.clip(options.num_gauss * options.initial_gauss_proportion, 1, len(sample)))
+    means, variances = rng.choice(sample, count, replace=False).astype(float), sample.var(axis=0, dtype=float) + 1e-6
+    ubm = Mixtures(np.array([0, count]), np.full(count, 1 / count), means, np.tile(variances, (count, 1)))
+    with progress("UBM", options.num_iters_init + options.num_iters) as advance:
+        for iteration in range(1, options.num_iters_init + 1):
+            ubm = workers.reduce(partial(_ubm_stats, ubm), blocks).update(ubm)
+            if iteration < options.num_iters_init:
+                goal = count + (options.num_gauss - count) * min(1, 2 * iteration / options.num_iters_init)
+                ubm = split(ubm, np.array([len(sample)], float), int(goal), 1, rng)
+            advance(1)
+        for _ in range(options.num_iters):
+            ubm = workers.reduce(lambda shard, ubm=ubm: _ubm_stats(ubm, frames_of(shard)), data.shards()).update(ubm)  # type: ignore[misc]
+            advance(1)
+    return ubm
+
+
+@dataclass
+class _Scatter:
+    values: np.ndarray
+
+    def merge(self, other: "_Scatter") -> None:
+        self.values += other.values
+
+
+def train_extractor(
+    data: Dataset, source: UbmInput, ubm: Mixtures, scratch: Path, options: ExtractorOptions, workers: Workers
+) -> IvectorModel:
+    """The UBM's posteriors never change, so each utterance is summed up once and iterations read only those sums."""
+    extractor = Extractor.initial(ubm, options.ivector_dim, np.random.default_rng(0))
+    shared = IvectorOptions.among(dict(options))
+    model, row_of = IvectorModel(source, ubm, extractor, shared), {item.id: row for row, item in enumerate(data.items)}
+    counts = scratch_array(scratch, (len(data.items), len(ubm.weights)), np.float32)
+    sums = scratch_array(scratch, (*counts.shape, ubm.dim), np.float32)
+    scale = options.posterior_scale * options.subsample
+
+    def sum_up(shard: list[Item]) -> _Scatter:
+        scatter = np.zeros(extractor.precisions.shape)
+        for item in shard:
+            raw, row = data.features[item.id], row_of[item.id]
+            normalised = source.normalised(raw)
+            values = normalised if options.online_cmvn_iextractor else run(source.projection(), raw)
+            frames = values[:: options.subsample].copy(), *model.select(normalised[:: options.subsample].copy())
+            sum_by_gaussian(frames, float(options.min_post), float(scale), counts[row], sums[row], scatter)
+        return _Scatter(scatter)
+
+    scatter = workers.reduce(sum_up, data.shards()).values
+    tasks = [slice(first, first + _UTTERANCES_PER_TASK) for first in range(0, len(counts), _UTTERANCES_PER_TASK)]
+    with progress("i-vector extractor", options.num_iters) as advance:
+        for _ in range(options.num_iters):
+            stats = workers.reduce(lambda rows, old=extractor: ExtractorStats.of(old, counts[rows], sums[rows]), tasks)  # type: ignore[misc]
+            extractor = stats.update(extractor, scatter)
+            advance(1)
+    return IvectorModel(source, ubm, extractor, shared)

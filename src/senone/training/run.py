@@ -1,0 +1,195 @@
+"""What all recipes begin with: the corpus, its lexicon, its language model and its features, checked early."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from senone.corpus.corpus import Corpus, Utterance, by_speaker, report_skipped
+from senone.errors import SenoneError, UtteranceError, some
+from senone.features.options import MfccOptions
+from senone.fst.files import read_fst, write_fst
+from senone.graph.grammar import grammar_fst
+from senone.graph.hclg import decoding_graph
+from senone.graph.lang import Lang
+from senone.graph.prepare_lang import LangOptions, prepare_lang
+from senone.hmm.transitions import TransitionModel
+from senone.hmm.tree import Tree
+from senone.io.files import copy, digest
+from senone.io.kaldi import read_object
+from senone.io.text import read_lines, write_lines
+from senone.lang.dictionary import Dictionary
+from senone.lang.kneser_ney import estimate
+from senone.lang.lexicon import letter_lexicon, read_lexicon
+from senone.lang.ngram import NgramModel
+from senone.lang.vocabulary import plain_words
+from senone.runtime.progress import log
+from senone.runtime.workers import Workers, pack
+from senone.training.dataset import Dataset, seed_of
+from senone.training.features import read_skipped, store_features, stored_features
+from senone.training.sizes import Sizes
+from senone.training.workspace import Output, Workspace, hash_of
+
+HIGHEST_RATE = 16_000
+FEWEST_SECONDS, FEWEST_UTTERANCES = 30, 5
+_HELD_OUT_SHARE, _MOST_HELD_OUT_SECONDS = 0.05, 600
+_LM_ORDER = 3
+_RATE_SAMPLE = 50
+GRAPH_FILES = ("words.txt", "phones.txt", "phones/word_boundary.int", "phones/silence.csl", "phones/optional_silence.int")
+
+
+@dataclass
+class Run:
+    corpus: Corpus
+    lexicon: Path | None
+    lm: Path | None
+    lm_text: Path | None
+    workspace: Workspace
+    workers: Workers
+
+    def stage(self, name: str, run: Callable[[Path], object], *depends_on: object) -> Output:
+        return self.workspace.stage(name, run, *depends_on)
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        return {utterance.id: utterance.text or "" for utterance in self.corpus.utterances}
+
+    @cached_property
+    def speakers(self) -> dict[str, str]:
+        return {utterance.id: utterance.speaker for utterance in self.corpus.utterances}
+
+    @cached_property
+    def audio_key(self) -> str:
+        """A hash of every utterance's audio."""
+        sources = list(dict.fromkeys(utterance.recording.source for utterance in self.corpus.utterances))
+        batches = self.workers.map(lambda batch: [source.digest() for source in batch], pack(sources, lambda _: 1, 64))
+        digests = dict(zip(sources, (value for batch in batches for value in batch), strict=True))
+        return hash_of((u.id, u.start, u.end, u.recording.source.channel, digests[u.recording.source]) for u in self.corpus.utterances)
+
+    @cached_property
+    def rate(self) -> int:
+        """The model's sample rate: the corpus's commonest, but no more than speech needs."""
+        rates: Counter[int] = Counter()
+        for utterance in sorted(self.corpus.utterances, key=lambda utterance: seed_of(utterance.id))[:_RATE_SAMPLE]:
+            with suppress(UtteranceError):
+                rates[min(utterance.recording.source.header()[0], HIGHEST_RATE)] += 1
+        return rates.most_common(1)[0][0] if rates else HIGHEST_RATE
+
+    @cached_property
+    def mfcc(self) -> MfccOptions:
+        return MfccOptions(sample_frequency=self.rate, use_energy=False)
+
+    @cached_property
+    def lang_stage(self) -> Output:
+        if self.lexicon:
+            pronunciations = read_lexicon(self.lexicon)
+        else:
+            log.info("there is no lexicon, so words are spelled by their letters")
+            lines = [*self.texts.values(), *(line for _, line in (read_lines(self.lm_text) if self.lm_text else ()))]
+            words = {word for line in lines for word in plain_words(line) if word[0] not in "<["}
+            pronunciations = letter_lexicon(sorted(words))
+        dictionary = Dictionary.from_lexicon(pronunciations)
+        return self.stage("lang", lambda out: prepare_lang(dictionary, out, LangOptions()), dictionary)
+
+    @cached_property
+    def lang(self) -> Lang:
+        return Lang(self.lang_stage.folder)
+
+    @cached_property
+    def features(self) -> Output:
+        utterances = self.corpus.utterances
+        return self.stage("features", lambda out: store_features(utterances, out, self.mfcc, self.workers), self.audio_key, self.mfcc)
+
+    @cached_property
+    def data(self) -> Dataset:
+        data = stored_features(self.features.folder, self.speakers)
+        seconds = data.num_frames * self.mfcc.frame_seconds
+        if seconds < FEWEST_SECONDS or len(data.items) < FEWEST_UTTERANCES:
+            faults = [f"{name}: {reason}" for name, reason in self.skipped.items()]
+            raise SenoneError(
+                f"training needs at least {FEWEST_SECONDS} s of speech in {FEWEST_UTTERANCES} utterances (and half an hour "
+                f"for a useful model), but there are {seconds:.0f} s in {len(data.items)}"
+                + (f"; skipped {some(faults, 3)}" if faults else "")
+            )
+        return data.with_words(self.texts, self.lang.vocabulary)
+
+    @cached_property
+    def data_key(self) -> str:
+        return hash_of([self.features, self.lang_stage, *self.data.items])
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes(self.data.num_frames * self.mfcc.frame_seconds / 3600)
+
+    @cached_property
+    def skipped(self) -> dict[str, str]:
+        return self.corpus.skipped | read_skipped(self.features.folder)
+
+    @cached_property
+    def held_out(self) -> list[Utterance]:
+        """Kept from networks and from an LM made of the transcripts. Whole speakers, where there are enough."""
+        seconds = {item.id: item.num_frames * self.mfcc.frame_seconds for item in self.data.items}
+        usable = [utterance for utterance in self.corpus.utterances if utterance.id in seconds]
+        goal = min(_HELD_OUT_SHARE * sum(seconds.values()), _MOST_HELD_OUT_SECONDS)
+
+        def length(group: list[Utterance]) -> float:
+            return sum(seconds[utterance.id] for utterance in group)
+
+        groups = [group for group in by_speaker(usable).values() if length(group) <= goal / 2]
+        if sum(map(length, groups)) < goal:
+            groups = [[utterance] for utterance in usable]
+        chosen = pack(sorted(groups, key=lambda group: seed_of(group[0].id)), length, goal)[0]
+        return sorted((utterance for group in chosen for utterance in group), key=lambda utterance: utterance.id)
+
+    @cached_property
+    def grammar(self) -> Output:
+        vocabulary = self.lang.vocabulary
+
+        def sentences() -> Iterator[list[str]]:
+            held_out = set() if self.lm_text else {utterance.id for utterance in self.held_out}
+            own = (text for name, text in self.texts.items() if name not in held_out)
+            for line in (line for _, line in read_lines(self.lm_text)) if self.lm_text else own:
+                yield [vocabulary.words[word] for token in vocabulary.tokens(line) for word in token.words]
+
+        def build(out: Path) -> None:
+            if self.lm:
+                model = NgramModel.read(self.lm)
+            else:
+                said = sorted({word for item in self.data.items for word in item.words})
+                model = estimate(sentences(), _LM_ORDER, (vocabulary.words[word] for word in said))
+            write_fst(out / "G.fst", grammar_fst(model, vocabulary))
+
+        if self.lm:
+            return self.stage("grammar", build, self.lang_stage, digest(self.lm))
+        return self.stage("grammar", build, self.data_key, self.lm_text and digest(self.lm_text))
+
+    def check(self) -> None:
+        """Meet every fault of the inputs before the long stages."""
+        for path in (self.lm, self.lm_text):
+            if path and not path.is_file():
+                raise SenoneError("no such file", path)
+        self.lang_stage, self.lm and self.grammar, self.data, self.grammar  # noqa: B018
+        speakers = len(self.data.speakers())
+        log.info("%d utterances by %d speakers, %.2f hours", len(self.data.items), speakers, self.sizes.hours)
+
+    def report(self, listing: Path) -> None:
+        listing.unlink(missing_ok=True)
+        if self.skipped:
+            write_lines(listing, (f"{name} {reason}" for name, reason in self.skipped.items()))
+            report_skipped(self.skipped, listing)
+            log.warning("%d utterances were left out of training; %s lists them", len(self.skipped), listing)
+
+    def graph(self, model: Output, self_loop_scale: float) -> Output:
+        """HCLG for the `tree` and the transitions of `final.mdl` in a stage's folder."""
+
+        def build(out: Path) -> None:
+            tree, transitions = read_object(model / "tree", Tree.read), read_object(model / "final.mdl", TransitionModel.read)
+            graph = decoding_graph(self.lang, read_fst(self.grammar / "G.fst"), tree, transitions, self_loop_scale)
+            log.info("  %d arcs", len(graph.arcs))
+            write_fst(out / "HCLG.fst", graph, "const")
+            for name in GRAPH_FILES:
+                copy(self.lang_stage / name, out / name)
+
+        return self.stage("graph", build, self.lang_stage, self.grammar, model, self_loop_scale)

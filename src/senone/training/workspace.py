@@ -1,0 +1,73 @@
+"""Cached stages. A stage's identity is the hash of its options and of the content of its inputs."""
+
+import hashlib
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from senone import __version__
+from senone.io.files import digest, write_bytes
+from senone.options import Options
+from senone.runtime.progress import clock, log
+
+_MANIFEST = ".manifest.json"
+
+
+@dataclass(frozen=True)
+class Output:
+    """A finished stage's folder, and a hash of all that is in it."""
+
+    folder: Path
+    digest: str
+
+    def __truediv__(self, name: str) -> Path:
+        return self.folder / name
+
+
+def hash_of(parts: Iterable[object]) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        text = part.digest if isinstance(part, Output) else part.model_dump_json() if isinstance(part, Options) else repr(part)
+        hasher.update(text.encode() + b"\0")
+    return hasher.hexdigest()
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+
+    def stage(self, name: str, run: Callable[[Path], object], *depends_on: object) -> Output:
+        """Call `run` with a folder to fill, unless that was done already for the same `depends_on`.
+
+        A run that was cut short finds its own checkpoints there, and nothing else.
+        """
+        folder, key = self.folder / name, hash_of([__version__, name, *depends_on])
+        manifest = _read_manifest(folder)
+        if manifest.get("key") == key and "files" in manifest and manifest["files"] == _contents(folder):
+            log.info("%s: already done", name)
+            return Output(folder, hash_of(manifest["files"].items()))
+        if manifest != {"key": key} and folder.exists():
+            shutil.rmtree(folder)
+        write_bytes(folder / _MANIFEST, json.dumps({"key": key}).encode())
+        began = time.monotonic()
+        log.info("%s: started", name)
+        run(folder)
+        files = _contents(folder)
+        write_bytes(folder / _MANIFEST, json.dumps({"key": key, "files": files}, indent=1).encode())
+        log.info("%s: done in %s", name, clock(time.monotonic() - began))
+        return Output(folder, hash_of(files.items()))
+
+
+def _read_manifest(folder: Path) -> dict:
+    try:
+        return json.loads((folder / _MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        return {}
+
+
+def _contents(folder: Path) -> dict[str, str]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
+    return {path.relative_to(folder).as_posix(): digest(path) for path in files}
