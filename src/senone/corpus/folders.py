@@ -21,16 +21,22 @@ def as_id(name: str) -> str:
     return "_".join(unicodedata.normalize("NFC", name).split())
 
 
-def read_transcript(path: Path) -> str:
-    return " ".join(line for _, line in read_lines(path))
+def transcribed_by(path: Path, recording: Recording, speaker: str) -> list[Utterance]:
+    """The utterances that a text file or a TextGrid makes of a recording."""
+    if path.suffix.lower() == ".textgrid":
+        return _textgrid_utterances(path, recording, speaker)
+    return [Utterance(recording.id, speaker, recording, " ".join(line for _, line in read_lines(path)))]
 
 
 def file_recording(path: Path, root: Path, channel: int | None = None) -> Recording:
     return Recording(as_id(path.stem), AudioSource.file(path, channel), path.parent.relative_to(root), path.stem)
 
 
-def read_folder(root: Path, channel: int | None = None) -> Corpus:
-    """Sub-folders are speakers, and so are a TextGrid's tiers. A file in `root` itself is its own speaker."""
+def read_folder(root: Path, channel: int | None = None, transcripts: bool = True) -> Corpus:
+    """Sub-folders are speakers, and so are a TextGrid's tiers. A file in `root` itself is its own speaker.
+
+    Without `transcripts`, only TextGrids are read, for the utterances that they mark.
+    """
     utterances: list[Utterance] = []
     skipped: dict[str, str] = {}
     homes: dict[str, Path] = {}
@@ -41,7 +47,7 @@ def read_folder(root: Path, channel: int | None = None) -> Corpus:
         for path in (folder / name for name in names):
             if path.suffix.lower() in SUFFIXES:
                 audio.append(path)
-            elif path.name.endswith(_CHAPTER_TEXT):
+            elif transcripts and path.name.endswith(_CHAPTER_TEXT):
                 texts |= read_texts(path)
             elif path.suffix.lower() in _TRANSCRIPT_SUFFIXES:
                 beside.setdefault(as_id(path.stem), {})[path.suffix.lower()] = path
@@ -53,12 +59,9 @@ def read_folder(root: Path, channel: int | None = None) -> Corpus:
             speaker = as_id("-".join(recording.folder.parts)) or recording.id
             found = beside.pop(recording.id, {})
             transcript = next((found[suffix] for suffix in _TRANSCRIPT_SUFFIXES if suffix in found), None)
-            if transcript and transcript.suffix.lower() == ".textgrid":
-                utterances += _textgrid_utterances(transcript, recording, speaker)
-            else:
-                text = texts.pop(recording.id, None)
-                text = read_transcript(transcript) if transcript else text
-                utterances.append(Utterance(recording.id, speaker, recording, text))
+            listed = Utterance(recording.id, speaker, recording, texts.pop(recording.id, None))
+            wanted = transcript and (transcripts or transcript.suffix.lower() == ".textgrid")
+            utterances += transcribed_by(transcript, recording, speaker) if transcript and wanted else [listed]
 
         # A .txt file where there is no audio at all is a note about the corpus, not a transcript.
         orphans = [name for name, found in beside.items() if audio or list(found) != [".txt"]]

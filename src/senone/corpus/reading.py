@@ -5,18 +5,23 @@ from pathlib import Path
 
 from senone.corpus.corpus import Corpus, Utterance
 from senone.corpus.data_dir import is_data_dir, read_data_dir, read_speakers, read_texts
-from senone.corpus.folders import file_recording, read_folder
+from senone.corpus.folders import file_recording, read_folder, transcribed_by
 from senone.errors import SenoneError
 
 
-def read_corpus(path: Path, channel: int | None = None) -> Corpus:
+def read_corpus(path: Path, channel: int | None = None, transcripts: bool = True) -> Corpus:
     """A Kaldi data directory, a folder of audio with transcripts beside it, or a LibriSpeech tree."""
     if not path.is_dir():
         raise SenoneError("is a file, but a corpus is a folder" if path.exists() else "no such folder", path)
-    corpus = read_data_dir(path, channel) if is_data_dir(path) else read_folder(path, channel)
+    corpus = read_data_dir(path, channel) if is_data_dir(path) else read_folder(path, channel, transcripts)
     if not corpus.utterances:
         raise SenoneError("holds no audio: expected a wav.scp, or audio files such as .wav or .flac", path)
     return corpus
+
+
+def read_pair(audio: Path, transcript: Path, channel: int | None = None) -> Corpus:
+    recording = file_recording(audio, audio.parent, channel)
+    return Corpus(transcribed_by(transcript, recording, recording.id))
 
 
 def read_inputs(paths: Sequence[Path], channel: int | None = None) -> Corpus:
@@ -25,7 +30,7 @@ def read_inputs(paths: Sequence[Path], channel: int | None = None) -> Corpus:
     skipped: dict[str, str] = {}
     for index, path in enumerate(paths):
         if path.is_dir():
-            part = read_corpus(path, channel)
+            part = read_corpus(path, channel, transcripts=False)
         elif path.exists():
             recording = file_recording(path, path.parent, channel)
             part = Corpus([Utterance(recording.id, recording.id, recording)])

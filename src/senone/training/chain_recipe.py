@@ -49,7 +49,7 @@ class ChainRecipe:
             sample_frequency=run.rate, use_energy=False, num_mel_bins=40, num_ceps=40, high_freq=-run.rate / 40
         )
         speakers = sorted(run.speakers.items())
-        tree_options = ChainTreeOptions(num_leaves=run.sizes.chain_leaves)
+        tree_options = ChainTreeOptions(num_leaves=run.sizes.chain_leaves, lm_opts=options.lm_opts)
         self.hires = run.stage("hires", self._store_hires, run.audio_key, self.mfcc, VERSIONS)
         self.extractor = run.stage("extractor", self._train_extractor, self.hires, run.sizes)
         self.inputs = run.stage("inputs", self._store_inputs, self.hires, self.extractor, speakers)

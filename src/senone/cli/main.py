@@ -1,0 +1,105 @@
+"""The `senone` command. Each sub-command is imported only when it is run."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from senone import __version__
+from senone.errors import SenoneError
+from senone.runtime.progress import report_to_stderr
+
+_COMMANDS = {
+    "demo": "Train, transcribe and align on synthetic speech, in a couple of minutes.",
+    "train": "Train a model on a corpus.",
+    "transcribe": "Turn speech into words.",
+    "align": "Find the times of a transcript's words and phones.",
+    "score": "Count the errors of hypotheses against references.",
+    "info": "Say what a model, a corpus or one of Kaldi's files is.",
+    "steps": "Run the stand-in for one of Kaldi's scripts.",
+}
+_USAGE_ERROR, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+
+app = App(
+    name="senone",
+    help="Train speech recognisers, transcribe speech, and align it to text.",
+    version=__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
+    app.command(f"senone.cli.{_name}:{_name}", name=_name, help=_summary, sort_key=_order)
+
+
+def _with_config(words: list[str]) -> list[str]:
+    """Replace `--config FILE` by the file's options, except those that the command line gives too."""
+    index = next((i for i, word in enumerate(words) if word.partition("=")[0] == "--config"), None)
+    if index is None or words[0] not in _COMMANDS or words[index:] == ["--config"]:
+        return words
+    from senone.options import flag, read_config
+
+    attached = words[index].partition("=")[2]
+    path, words = attached or words[index + 1], words[:index] + words[index + (1 if attached else 2) :]
+    known = {name for argument in app[words[0]].assemble_argument_collection() for name in argument.names}
+    given = {word.partition("=")[0] for word in words}
+    for name, setting in read_config(Path(path)).items():
+        if flag(name) not in known - {"--config"}:
+            raise SenoneError(f"{flag(name)} is not an option of senone {words[0]}", setting.path, setting.line)
+        words += [f"{flag(name)}={setting.value}"] if flag(name) not in given else []
+    return words
+
+
+def _usage_message(error: CycloptsError) -> str:
+    cause: Any = error.__cause__
+    if hasattr(cause, "errors"):
+        from senone.options import explain
+
+        return explain(cause)
+    error.verbose = False
+    return str(error)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit status."""
+    words, status = list(arguments), 1
+    try:
+        with report_to_stderr():
+            if words[:1] == ["steps"]:  # Kaldi's scripts have a syntax of their own
+                from senone.cli.steps import steps
+
+                return steps(*words[1:])
+            return app(_with_config(words), exit_on_error=False, print_error=False) or 0
+    except CycloptsError as error:
+        message, status = _usage_message(error), _USAGE_ERROR
+    except SenoneError as error:
+        message = str(error)
+    except BrokenPipeError:
+        return _PIPE_CLOSED
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+    except MemoryError:
+        message = "out of memory"
+    print(f"error: {message}", file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    # Before NumPy loads: senone's workers are the parallelism, and idle BLAS threads only slow the start.
+    for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ[name] = "1"
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr, flush=True)
+        os._exit(_INTERRUPTED)  # without waiting for the workers' tasks
+    except BrokenPipeError:
+        status = _PIPE_CLOSED
+    if status == _PIPE_CLOSED:
+        os._exit(status)  # Python's own flush at exit would fail again
+    sys.exit(status)

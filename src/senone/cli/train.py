@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated
+
+from senone.cli.common import Channel, Config, Flat, Jobs
+from senone.training import recipes
+
+
+def train(
+    corpus: Path,
+    /,
+    *,
+    out: Path,
+    lexicon: Path | None = None,
+    lm: Path | None = None,
+    lm_text: Path | None = None,
+    options: Annotated[recipes.TrainOptions | None, Flat] = None,
+    channel: Channel = None,
+    overwrite: bool = False,
+    jobs: Jobs = None,
+    config: Config = None,
+) -> None:
+    """Train a model on a corpus. Run again, it does only what has changed or was cut short.
+
+    Args:
+        corpus: A Kaldi data directory, a folder of audio with transcripts beside it, or a LibriSpeech tree.
+        out: The model's folder.
+        lexicon: Pronunciations, in CMUdict's, Kaldi's or MFA's format. Without one, words are spelled by letters.
+        lm: A language model in ARPA format. Without one, a trigram is made from the transcripts.
+        lm_text: Sentences, one on each line, to make the language model from.
+        overwrite: Use the folder even if it holds something other than a senone model.
+    """
+    given = options.model_dump(exclude_unset=True) if options else {}
+    recipes.train(corpus, out, lexicon=lexicon, lm=lm, lm_text=lm_text, channel=channel, jobs=jobs, overwrite=overwrite, **given)

@@ -1,0 +1,54 @@
+"""The demo from start to end."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from senone.corpus.reading import read_corpus
+from senone.demo.corpus import TEST_VOICES, TRUE_STARTS, synthesise
+from senone.errors import SenoneError, require_extra
+from senone.io.files import write_bytes
+from senone.io.text import write_lines
+from senone.lattice.wer import Errors
+from senone.recognize.alignment_files import AlignmentFiles
+from senone.recognize.model import transcripts
+from senone.recognize.results import Transcript
+from senone.runtime.progress import log
+from senone.runtime.workers import local_workers
+from senone.training.recipes import train
+
+_MARKER = ".senone-demo"
+_EPOCHS = 20
+_CLOSE = 0.05  # seconds
+
+
+class DemoResult(NamedTuple):
+    errors: Errors
+    close_starts: float
+    num_voices: int
+    sample: Path
+
+
+def run_demo(out: Path, jobs: int | None = None) -> DemoResult:
+    require_extra("demo", "the demo", "torch", "espeakng_loader")
+    if out.exists() and not (out / _MARKER).exists() and (out.is_file() or any(out.iterdir())):
+        raise SenoneError("holds something other than an earlier demo: name another folder with --out", out)
+    write_bytes(out / _MARKER, b"")
+    corpus = out / "corpus"
+    if not (corpus / TRUE_STARTS).exists():
+        log.info("synthesising speech with eSpeak NG")
+        synthesise(corpus)
+    model = train(corpus / "train", out / "model", lexicon=corpus / "lexicon.txt", lm=corpus / "lm.arpa", jobs=jobs, epochs=_EPOCHS)
+
+    utterances, truth = read_corpus(corpus / "test").utterances, json.loads((corpus / TRUE_STARTS).read_bytes())
+    offsets: list[float] = []
+    with local_workers(jobs) as workers, AlignmentFiles(out / "aligned", utterances, "textgrid") as files:
+        heard = {u.id: t.text for u, t in transcripts(model.decoder, utterances, workers) if isinstance(t, Transcript)}
+        for utterance, aligned in transcripts(model.aligner, utterances, workers):
+            if isinstance(aligned, Transcript):
+                files.add(utterance, aligned)
+                offsets += [abs(word.start - start) for word, start in zip(aligned.words, truth[utterance.id], strict=False)]
+    write_lines(out / "hyp.txt", (f"{name} {text}" for name, text in heard.items()))
+    errors = sum((Errors.between((u.text or "").split(), heard.get(u.id, "").split()) for u in utterances), Errors())
+    close = sum(offset <= _CLOSE for offset in offsets) / errors.length
+    return DemoResult(errors, close, len(TEST_VOICES), Path(utterances[0].recording.source.location.source))

@@ -1,0 +1,90 @@
+"""Alignments as files, one for each recording, in a tree that mirrors the corpus's."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from senone.corpus.corpus import Utterance
+from senone.corpus.textgrid import Interval, write_textgrid
+from senone.errors import UtteranceError
+from senone.io.output_folder import OutputFolder
+from senone.io.text import write_lines
+from senone.recognize.formats import as_json, ctm_lines, in_recording
+from senone.recognize.results import Transcript
+
+Aligned = list[tuple[Utterance, Transcript]]
+
+_SUFFIXES = {"textgrid": [".TextGrid"], "ctm": [".ctm", ".phones.ctm"], "json": [".json"]}
+
+
+class AlignmentFiles:
+    """A recording's files are written as soon as its last utterance has come, or else at the end."""
+
+    def __init__(self, folder: Path, utterances: Sequence[Utterance], format: str, overwrite: bool = False):
+        self._format, self._missing = format, Counter(utterance.recording.id for utterance in utterances)
+        self._aligned: dict[str, Aligned] = defaultdict(list)
+        self._paths = {}
+        for recording in {utterance.recording.id: utterance.recording for utterance in utterances}.values():
+            # An id from wav.scp can hold anything, and must not lead out of the folder.
+            name = recording.stem or "".join(quote(c, "") if c in "%/\\" else c for c in recording.id)
+            self._paths[recording.id] = [folder / recording.folder / (name + suffix) for suffix in _SUFFIXES[format]]
+        self._folder = OutputFolder(folder, (path for paths in self._paths.values() for path in paths), overwrite)
+
+    def __enter__(self) -> Self:
+        self._folder.__enter__()
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        for name in list(self._missing) if failure is None else ():
+            self._write(name)
+        self._folder.__exit__()
+
+    def add(self, utterance: Utterance, transcript: Transcript) -> None:
+        name = utterance.recording.id
+        self._aligned[name].append((utterance, in_recording(utterance, transcript)))
+        self._missing[name] -= 1
+        if not self._missing[name]:
+            self._write(name)
+
+    def _write(self, name: str) -> None:
+        del self._missing[name]
+        paths, aligned = self._paths[name], sorted(self._aligned.pop(name, []), key=lambda pair: pair[0].start)
+        if not aligned:
+            for path in paths:
+                self._folder.discard(path)
+            return
+        if self._format == "textgrid":
+            write_textgrid(paths[0], _tiers(aligned), _duration(aligned))
+        elif self._format == "ctm":
+            write_lines(paths[0], (line for u, transcript in aligned for line in ctm_lines(u, transcript.words)))
+            write_lines(paths[1], (line for u, transcript in aligned for line in ctm_lines(u, transcript.phones)))
+        else:
+            utterances = [as_json(u, transcript) | {"speaker": u.speaker} for u, transcript in aligned]
+            write_lines(paths[0], [json.dumps({"recording": name, "utterances": utterances}, ensure_ascii=False, indent=1)])
+        for path in paths:
+            self._folder.wrote(path)
+
+
+def _duration(aligned: Aligned) -> float:
+    end, first = max(round(u.start + transcript.duration, 6) for u, transcript in aligned), aligned[0][0]
+    with suppress(UtteranceError):
+        end = end if first.end is None else max(end, first.recording.source.header()[1])
+    return max([end, *(word.end for _, transcript in aligned for word in transcript.words)])
+
+
+def _tiers(aligned: Aligned) -> dict[str, list[Interval]]:
+    """`words` and `phones`, with the speaker's name in front where there are several. Overlaps get tiers of their own."""
+    named = any(u.speaker != u.id for u, _ in aligned) and len({u.speaker for u, _ in aligned}) > 1
+    tiers: dict[str, list[Interval]] = defaultdict(list)
+    for utterance, transcript in aligned:
+        prefix, suffix = f"{utterance.speaker} - " if named else "", ""
+        start = transcript.words[0].start if transcript.words else float("inf")
+        while (earlier := tiers[f"{prefix}words{suffix}"]) and earlier[-1][1] > start:
+            suffix = f" {int(suffix or 1) + 1}"
+        tiers[f"{prefix}words{suffix}"] += [(w.start, w.end, w.text) for w in transcript.words if w.start < w.end]
+        tiers[f"{prefix}phones{suffix}"] += [(p.start, p.end, p.text) for p in transcript.phones if p.start < p.end]
+    return tiers
