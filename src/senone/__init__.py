@@ -7,18 +7,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from senone.errors import SenoneError
+from senone.errors import SenoneError, require_extra
 
 if TYPE_CHECKING:
+    from senone.nnet.chain_loss import ChainLoss
     from senone.recognize.model import Model, load
     from senone.recognize.results import Phone, Transcript, Word
     from senone.training.recipes import train
 
 __version__ = "0.1.0"
-__all__ = ["Model", "Phone", "SenoneError", "Transcript", "Word", "load", "train"]
+__all__ = ["ChainLoss", "Model", "Phone", "SenoneError", "Transcript", "Word", "load", "train"]
 
 # Imported at first use, so that `import senone` and `senone --help` load no numerical library.
 _HOMES = {
+    "ChainLoss": "nnet.chain_loss",
     "Model": "recognize.model",
     "load": "recognize.model",
     "Phone": "recognize.results",
@@ -31,6 +33,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'senone' has no attribute {name!r}")
+    if name == "ChainLoss":
+        require_extra("train", "senone.ChainLoss", "torch")
     return getattr(import_module(f"senone.{_HOMES[name]}"), name)
 
 

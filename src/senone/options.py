@@ -41,7 +41,7 @@ def read_config(path: Path) -> dict[str, Setting]:
 
 def read_option_words(path: Path) -> dict[str, Setting]:
     """A file such as `splice_opts`, whose settings are parted by spaces."""
-    return parse_settings(((number, word) for number, line in read_lines(path) for word in line.split()), path)
+    return parse_settings(((number, word) for number, line in read_lines(path) for word in line.partition("#")[0].split()), path)
 
 
 def _spelled(values: Mapping[str, object]) -> list[str]:
@@ -55,8 +55,8 @@ def write_config(path: Path, values: Mapping[str, object]) -> None:
     write_lines(path, _spelled(values))
 
 
-def option_words(options: "Options") -> str:
-    return " ".join(_spelled(options.model_dump(exclude_defaults=True)))
+def option_words(options: "Options", all: bool = False) -> str:
+    return " ".join(_spelled(options.model_dump(exclude_defaults=not all)))
 
 
 def flag(name: str) -> str:

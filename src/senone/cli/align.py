@@ -3,10 +3,9 @@ from typing import Literal
 
 from senone.cli.common import Channel, Config, Jobs, Tally
 from senone.corpus.reading import read_corpus, read_pair
-from senone.errors import SenoneError, some
+from senone.errors import SenoneError
 from senone.recognize.alignment_files import AlignmentFiles
 from senone.recognize.model import load, transcripts
-from senone.runtime.progress import log
 from senone.runtime.workers import local_workers
 
 
@@ -55,6 +54,5 @@ def align(
         with AlignmentFiles(out, source.utterances, format, overwrite) as files:
             for utterance, transcript in tally.successes(transcripts(aligner, source.utterances, workers)):
                 files.add(utterance, transcript)
-    if unknown := [word for word, _ in aligner.unknown_words.most_common()]:
-        log.warning("%d words are not in the lexicon, and were aligned as noise: %s", len(unknown), some(unknown, 20))
+    aligner.report_unknown_words()
     tally.report("aligned")

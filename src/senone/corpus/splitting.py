@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sized
 from itertools import accumulate
 
 
-def split_speakers(utterances: Mapping[str, Sized], num_jobs: int) -> list[list[str]]:
+def split_speakers(utterances: Mapping[str, Sized], num_jobs: int, per_utterance: bool = False) -> list[list[str]]:
     """Runs of speakers, in order, with about as many utterances in each. There are no more runs than speakers."""
     names = sorted(utterances)
     num_jobs = max(1, min(num_jobs, len(names)))
+    if per_utterance:
+        size, extra = divmod(len(names), num_jobs)
+        return [names[job * size + min(job, extra) :][: size + (job < extra)] for job in range(num_jobs)]
     before = [0, *accumulate(len(utterances[name]) for name in names)]
     cuts = [-(-job * len(names) // num_jobs) for job in range(num_jobs + 1)]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from senone.fst.fst import ARC, Fst, from_edges
+from senone.fst.fst import ARC, Fst, from_columns, from_edges
 from senone.io.files import open_output
 from senone.io.kaldi import Reader, Writer
 from senone.io.tables import contents
@@ -66,9 +66,9 @@ def parse_fst(reader: Reader) -> Fst:
     if reader.data[reader.position : reader.position + 4] != MAGIC:
         return _checked(_parse_text(reader), reader)
     header = Header.read(reader)
-    reader.check(header.kind in ("vector", "const"), f"FSTs of type {header.kind[:40]!r} are not supported")
+    reader.check(header.kind in _PARSERS, f"FSTs of type {header.kind[:40]!r} are not supported")
     reader.check(header.arc_type == "standard", f"expected standard arcs, found {header.arc_type[:40]!r}")
-    return _checked((_parse_const if header.kind == "const" else _parse_vector)(reader, header), reader)
+    return _checked(_PARSERS[header.kind](reader, header), reader)
 
 
 def _checked(fst: Fst, reader: Reader) -> Fst:
@@ -97,6 +97,16 @@ def _parse_const(reader: Reader, header: Header) -> Fst:
     return Fst(header.start, states["final"].copy(), offsets, arcs.view("u1").copy().view(ARC))
 
 
+def _parse_compact_acceptor(reader: Reader, header: Header) -> Fst:
+    """The numerators of chain examples. A state's final weight is an entry with the label -1."""
+    bounds = reader.view("<u4", header.num_states + 1).astype(np.int64)
+    entries = reader.view("<i4", int(bounds[-1]), 3)
+    sources, (labels, weights, targets) = np.repeat(np.arange(header.num_states), np.diff(bounds)), entries.T
+    finals, weights, is_arc = np.full(header.num_states, np.inf), weights.view("<f4"), labels >= 0
+    finals[sources[~is_arc]] = weights[~is_arc]
+    return from_columns(header.start, finals, *(column[is_arc] for column in (sources, labels, labels, weights, targets)))
+
+
 def _parse_vector(reader: Reader, header: Header) -> Fst:
     """Each state is its final weight, a 64-bit count of arcs, and the arcs."""
     data = np.frombuffer(reader.data, np.uint8)[reader.position :]
@@ -106,6 +116,9 @@ def _parse_vector(reader: Reader, header: Header) -> Fst:
     words = reader.view("<i4", 3 * header.num_states + 4 * int(offsets[-1]))
     heads, is_arc = _vector_layout(offsets)
     return Fst(header.start, words[heads].view("<f4"), offsets, words[is_arc].view(ARC))
+
+
+_PARSERS = {"vector": _parse_vector, "const": _parse_const, "compact_acceptor": _parse_compact_acceptor}
 
 
 @kernel
@@ -167,7 +180,7 @@ def write_fst(path: Path, fst: Fst, kind: str = "vector") -> None:
 def put_fst(out: Writer, fst: Fst) -> None:
     """Write an FST as a table's entry."""
     if out.binary:
-        out.raw(b"".join(fst_parts(fst)))
+        out.foreign(b"".join(fst_parts(fst)))
         return
     lines = [""]
     for state in sorted(range(fst.num_states), key=lambda state: state != fst.start):

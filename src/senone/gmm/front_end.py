@@ -53,6 +53,7 @@ class FrontEnd:
         write_lines(folder / "cmvn_opts", [option_words(self.cmvn)])
         if self.matrix is None:
             write_lines(folder / "delta_opts", [option_words(self.deltas)])
+            (folder / "final.mat").unlink(missing_ok=True)  # an earlier model's would be taken for this one's
         else:
             write_lines(folder / "splice_opts", [option_words(self.splice)])
             write_array(folder / "final.mat", self.matrix.astype(np.float32))

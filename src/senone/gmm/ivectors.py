@@ -71,9 +71,13 @@ class UbmInput:
 
     @classmethod
     def read(cls, paths: dict[str, Path]) -> "UbmInput":
+        stats = read_matrix(paths["global_cmvn_stats"], np.float64)
+        return cls.with_stats(paths, stats, OnlineCmvnOptions.read(paths["cmvn_config"]))
+
+    @classmethod
+    def with_stats(cls, paths: dict[str, Path], stats: np.ndarray, cmvn: OnlineCmvnOptions) -> "UbmInput":
         splice = SpliceOptions.checked(read_option_words(paths["splice_config"]))
-        cmvn, matrix = OnlineCmvnOptions.read(paths["cmvn_config"]), read_matrix(paths["lda_matrix"])
-        return cls(read_matrix(paths["global_cmvn_stats"], np.float64), cmvn, splice, matrix)
+        return cls(stats, cmvn, splice, read_matrix(paths["lda_matrix"]))
 
     def write(self, folder: Path) -> None:
         write_array(folder / FILES["global_cmvn_stats"], self.global_stats)

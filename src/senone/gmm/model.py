@@ -44,3 +44,5 @@ class GmmModel:
         self.front_end.write(folder)
         if self.unadapted:
             write_object(folder / "final.alimdl", self.transitions.write, self.unadapted.write)
+        else:
+            (folder / "final.alimdl").unlink(missing_ok=True)

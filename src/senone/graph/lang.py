@@ -9,7 +9,7 @@ from senone.fst.fst import Fst
 from senone.hmm.topology import Topology
 from senone.hmm.tree_building import Root
 from senone.io.kaldi import read_object
-from senone.io.text import read_integers, read_lines
+from senone.io.text import read_integer, read_integers, read_lines
 from senone.lang.symbols import SymbolTable
 from senone.lang.vocabulary import Vocabulary
 
@@ -30,10 +30,7 @@ class Lang:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        rows = read_integers(self.folder / "oov.int")
-        if len(rows) != 1 or len(rows[0]) != 1:
-            raise SenoneError("must hold the number of the unknown word", self.folder / "oov.int")
-        return Vocabulary(self.words, rows[0][0])
+        return Vocabulary(self.words, read_integer(self.folder / "oov.int"))
 
     @cached_property
     def topology(self) -> Topology:

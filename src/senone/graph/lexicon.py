@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from senone.fst.fst import Edge, Fst, from_edges
-from senone.lang.lexicon import Pronunciation
+from senone.lang.lexicon import Pauses, Pronunciation
 from senone.lang.symbols import BACKOFF, SymbolTable
 
 
@@ -54,3 +54,41 @@ def lexicon_fst(
             state, free, word, weight = free, free + 1, 0, 0.0
         edges += [(state, phones.ids[entry.phones[-1]], word, weight + cost, target) for target, cost in exits]
     return from_edges(start, {between: 0}, edges).sorted_by("olabel")
+
+
+def lexicon_fst_with_pauses(
+    entries: Sequence[Pronunciation],
+    phones: SymbolTable,
+    words: SymbolTable,
+    silence: str,
+    sentence: Pauses,
+    silence_marker: str | None = None,
+) -> Fst:
+    """As `lexicon_fst`, where the chance of silence depends on the words around it. The marker stands for no silence."""
+    start, paused, not_paused = range(3)
+    no_silence = phones.ids[silence_marker] if silence_marker else 0
+    edges: list[Edge] = []
+
+    def leave(state: int, pauses: Pauses) -> None:
+        edges.append((state, phones.ids[silence], 0, _cost(pauses.after), paused))
+        edges.append((state, no_silence, 0, _cost(1 - pauses.after), not_paused))
+
+    leave(start, sentence)
+    if silence_marker:
+        edges += [(state, phones.ids[BACKOFF], words.ids[BACKOFF], 0, state) for state in (paused, not_paused)]
+    state = not_paused
+    for entry in entries:
+        pauses, (first, *rest), state = entry.pauses or Pauses(0.5), entry.phones, state + 1
+        for source, factor in ((paused, pauses.if_paused), (not_paused, pauses.if_not_paused)):
+            edges.append((source, phones.ids[first], words.ids[entry.word], _cost(factor) - math.log(entry.probability), state))
+        for phone in rest:
+            edges.append((state, phones.ids[phone], 0, 0, state + 1))
+            state += 1
+        leave(state, pauses)
+    finals = {paused: _cost(sentence.if_paused), not_paused: _cost(sentence.if_not_paused)}
+    return from_edges(start, finals, edges).sorted_by("olabel")
+
+
+def _cost(probability: float) -> float:
+    """Files round these to two places, so 0 only means rare."""
+    return -math.log(max(probability, 0.005))

@@ -8,7 +8,7 @@ from pydantic import Field
 from senone.errors import SenoneError
 from senone.fst.files import write_fst
 from senone.graph.lang import Lang
-from senone.graph.lexicon import disambiguate, lexicon_fst
+from senone.graph.lexicon import disambiguate, lexicon_fst, lexicon_fst_with_pauses
 from senone.hmm.topology import MOST_PHONES, Topology, left_to_right, silence_hmm
 from senone.io.kaldi import write_object
 from senone.io.text import write_lines
@@ -96,7 +96,11 @@ def prepare_lang(dictionary: Dictionary, folder: Path, options: LangOptions) -> 
     hmms |= {phones.ids[phone]: silence_hmm(options.num_sil_states) for phone in silences}
     write_object(folder / "topo", Topology(hmms).write, binary=False)
 
-    write_fst(folder / "L.fst", lexicon_fst(entries, phones, words, pause, options.sil_prob))
     marked = [e._replace(phones=(*e.phones, f"#{n}")) if n else e for e, n in zip(entries, markers, strict=True)]
-    write_fst(folder / "L_disambig.fst", lexicon_fst(marked, phones, words, pause, options.sil_prob, disambig[-1]))
+    for name, spelled, marker in (("L.fst", entries, None), ("L_disambig.fst", marked, disambig[-1])):
+        if dictionary.sentence_pauses:
+            lexicon = lexicon_fst_with_pauses(spelled, phones, words, pause, dictionary.sentence_pauses, marker)
+        else:
+            lexicon = lexicon_fst(spelled, phones, words, pause, options.sil_prob, marker)
+        write_fst(folder / name, lexicon)
     return Lang(folder)

@@ -27,6 +27,8 @@ _BLOCK_SAMPLES = 1 << 20
 _MOST_CHANNELS = 64
 _LOUDEST_FLOAT = 16  # float audio may clip a little past ±1, but more than this is another scale
 _SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
+_MP3_SIZE = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
 _UNKNOWN_SIZE = 0x7F000000  # programs that write WAV to a pipe put a size above this in the header
 
 _last_pipe = threading.local()  # the segments of a recording come in a row, and share one run of its command
@@ -133,9 +135,8 @@ class AudioSource:
             if isinstance(stored, Path) and not stored.is_file():
                 raise SenoneError("is a folder, not audio" if stored.is_dir() else "no such file")
             with soundfile.SoundFile(stored if isinstance(stored, Path) else io.BytesIO(stored)) as sound:
-                short = _SHORT_DATA.search(sound.extra_info)
-                if short and int(short[2]) + 1 < int(short[1]) < _UNKNOWN_SIZE:
-                    raise SenoneError(f"is truncated: it holds {short[2]} of its {short[1]} bytes of audio")
+                if _is_truncated(sound, stored):
+                    raise SenoneError("is truncated: it holds less audio than its header says")
                 if not LOWEST_RATE <= sound.samplerate <= HIGHEST_RATE:
                     raise SenoneError(f"claims a sample rate of {sound.samplerate} Hz")
                 yield sound
@@ -143,6 +144,20 @@ class AudioSource:
             raise UtteranceError(f"can't be read as audio: {error.error_string}", str(self.location)) from None
         except SenoneError as error:
             raise UtteranceError(str(error), str(self.location)) from None
+
+
+def _is_truncated(sound: soundfile.SoundFile, stored: Path | bytes) -> bool:
+    """libsndfile reads what there is of a file that was cut short, and says so at most in its log."""
+    if sound.format == "OGG":
+        return all(sign in sound.extra_info for sign in ("lacks an end-of-stream bit", "Junk after the last page"))
+    if sound.format not in ("NIST", "MP3"):
+        short = _SHORT_DATA.search(sound.extra_info)
+        return bool(short and int(short[2]) + 1 < int(short[1]) < _UNKNOWN_SIZE)
+    with stored.open("rb") if isinstance(stored, Path) else io.BytesIO(stored) as stream:
+        head, size = stream.read(1 << 16), stream.seek(0, io.SEEK_END)
+    if sound.format == "NIST":
+        return any(int(count) > sound.frames for count in _SPHERE_COUNT.findall(head[:1024]))
+    return any(int.from_bytes(count) > 1.01 * size for count in _MP3_SIZE.findall(head)[:1])
 
 
 def _mono(values: np.ndarray, channel: int | None) -> np.ndarray:

@@ -13,7 +13,7 @@ _KNOTS = np.array([0, 64, 192, 255])
 _SHARES = np.stack([np.interp(np.arange(256), _KNOTS, unit) for unit in np.eye(4)]).astype(np.float32)
 
 
-def uniform(codes: np.ndarray, low: float, span: float) -> np.ndarray:
+def uniform(codes: np.ndarray, low: float | np.ndarray, span: float | np.ndarray) -> np.ndarray:
     return np.float32(low) + codes * np.float32(span / np.iinfo(codes.dtype).max)
 
 

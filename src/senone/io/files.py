@@ -79,6 +79,12 @@ def copy(source: Path, target: Path) -> None:
             shutil.copyfile(source, temporary)
 
 
+def require_files(*paths: Path) -> None:
+    for path in paths:
+        if not path.is_file():
+            raise SenoneError("no such file", path)
+
+
 def digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

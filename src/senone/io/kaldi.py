@@ -219,6 +219,11 @@ class Writer:
         self.parts.append(content)
         return self
 
+    def foreign(self, content: bytes) -> Self:
+        """A whole object in OpenFst's binary format, which goes without Kaldi's mark."""
+        self.parts = [content]
+        return self
+
     def token(self, *tokens: object) -> Self:
         return self.raw("".join(f"{token} " for token in tokens).encode())
 
@@ -265,6 +270,9 @@ class Writer:
         for size in values.shape:
             self.integer(size if values.size else 0)
         return self.raw(values.astype(_REALS[precision], copy=False).tobytes())
+
+    def compressed(self, matrix: np.ndarray) -> Self:
+        return self.raw(compressed.compress(matrix)) if self.binary and matrix.size else self.array(matrix)
 
     def symmetric(self, values: np.ndarray) -> Self:
         if not self.binary:

@@ -53,7 +53,7 @@ class Location(NamedTuple):
             first, _, last = bounds.partition(":")
             start, end = int(first or 0), int(last or size - 1) + 1
             # Rows worked out from segment times may overshoot by a frame or two.
-            if not start < end <= size + (0 if parts else 3):
+            if start >= min(end, size) or end > size + (0 if parts else 3):
                 raise SenoneError(f"range [{self.ranges}] is outside a matrix of {matrix.shape}", self.source)
             parts.append(slice(start, end))
         return np.ascontiguousarray(matrix[tuple(parts)])
@@ -146,7 +146,7 @@ def ark_writer(
             stream.write(f"{key} ".encode())
             if scp:
                 index.append(f"{key} {path.absolute()}:{stream.tell()}")
-            stream.writelines(out.parts)
+            stream.write(out.content())
 
         yield add
     if scp:

@@ -36,13 +36,16 @@ def split_words(text: str) -> list[str]:
     return (text if text.isascii() else unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)).split()
 
 
-def read_keyed(path: Path) -> dict[str, tuple[int, str]]:
-    """A file of `key rest-of-line`, as key -> (line number, rest). A repeated key is an error."""
+def read_keyed(path: Path, same_twice: bool = False) -> dict[str, tuple[int, str]]:
+    """A file of `key rest-of-line`, as key -> (line number, rest).
+
+    A repeated key is an error, unless `same_twice` allows it for a line that is repeated whole.
+    """
     entries: dict[str, tuple[int, str]] = {}
     for number, line in read_lines(path):
         key, *rest = line.split(None, 1)
         key = unicodedata.normalize("NFC", key)
-        if key in entries:
+        if key in entries and not (same_twice and entries[key][1] == "".join(rest)):
             raise SenoneError(f"{key!r} is also on line {entries[key][0]}: ids must be unique", path, number)
         entries[key] = number, "".join(rest)
     return entries
@@ -57,3 +60,11 @@ def read_integers(path: Path) -> list[list[int]]:
         except ValueError:
             raise SenoneError(f"expected whole numbers, found {line[:40]!r}", path, number) from None
     return rows
+
+
+def read_integer(path: Path) -> int:
+    """A file that holds one count, such as `num_jobs`."""
+    numbers = [number for row in read_integers(path) for number in row]
+    if len(numbers) != 1 or numbers[0] < 1:
+        raise SenoneError("must hold one whole number above 0", path)
+    return numbers[0]

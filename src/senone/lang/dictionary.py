@@ -5,7 +5,7 @@ from pathlib import Path
 
 from senone.errors import SenoneError, some
 from senone.io.text import read_lines, split_words
-from senone.lang.lexicon import Pronunciation, read_lexicon
+from senone.lang.lexicon import Pauses, Pronunciation, read_lexicon
 
 UNKNOWN = "<unk>"
 
@@ -22,6 +22,8 @@ class Dictionary:
     optional_silence: str
     unknown_word: str
     extra_questions: list[list[str]] = field(default_factory=list)
+    sentence_pauses: Pauses | None = None
+    """After a sentence's start and before its end. With these, each word's own are used too."""
 
     @classmethod
     def from_lexicon(cls, pronunciations: list[Pronunciation]) -> "Dictionary":
@@ -58,7 +60,15 @@ class Dictionary:
         def rows(name: str) -> list[list[str]]:
             return [split_words(line) for _, line in read_lines(folder / name)]
 
-        lexicon = folder / ("lexiconp.txt" if (folder / "lexiconp.txt").exists() else "lexicon.txt")
+        names = "lexiconp_silprob.txt", "lexiconp.txt"
+        lexicon = next((folder / name for name in names if (folder / name).exists()), folder / "lexicon.txt")
+        sentence_pauses = None
+        if lexicon.name == names[0]:
+            try:
+                stated = dict(map(tuple, rows("silprob.txt")))  # type: ignore[arg-type, var-annotated]
+                sentence_pauses = Pauses(*(float(stated[name]) for name in ("<s>", "</s>_s", "</s>_n")))
+            except (ValueError, KeyError):
+                raise SenoneError("expected a number after each of <s>, </s>_s and </s>_n", folder / "silprob.txt") from None
         pronunciations = read_lexicon(lexicon)
         silences, speech = rows("silence_phones.txt"), rows("nonsilence_phones.txt")
         questions = rows("extra_questions.txt") if (folder / "extra_questions.txt").exists() else []
@@ -74,4 +84,4 @@ class Dictionary:
             raise SenoneError("must name one of the silence phones", folder / "optional_silence.txt")
         if not any(entry.word == unknown_word for entry in pronunciations):
             raise SenoneError(f"lacks the unknown word {unknown_word}", lexicon)
-        return cls(pronunciations, silences, speech, pause[0], unknown_word, questions)
+        return cls(pronunciations, silences, speech, pause[0], unknown_word, questions, sentence_pauses)

@@ -14,10 +14,19 @@ _NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d+)?|\.\d+")
 _COMMENT_STARTS = (";;", "##", "# ")
 
 
+class Pauses(NamedTuple):
+    after: float
+    """The probability of a pause after the word."""
+    if_paused: float = 1.0
+    if_not_paused: float = 1.0
+    """Factors on the word's probability, by whether a pause came before it."""
+
+
 class Pronunciation(NamedTuple):
     word: str
     phones: tuple[str, ...]
     probability: float = 1.0
+    pauses: Pauses | None = None
 
 
 def read_lexicon(path: Path) -> list[Pronunciation]:
@@ -30,12 +39,12 @@ def read_lexicon(path: Path) -> list[Pronunciation]:
     if not rows:
         raise SenoneError("holds no pronunciations", path)
     # Digits can be phones too (in SAMPA), so a bare `1` is a probability only if every line has a number there.
-    all_weighted = all(len(fields) > 2 and _NUMBER.fullmatch(fields[1]) for _, fields in rows)
+    on_every_line = max(n for n in (0, 1, 4) if all(len(f) > n + 1 and all(map(_NUMBER.fullmatch, f[1 : n + 1])) for _, f in rows) or not n)
 
     entries: dict[tuple[str, tuple[str, ...]], Pronunciation] = {}
     for number, (written, *fields) in rows:
         word = _VARIANT.sub("", written)
-        count = _count_numbers(fields, all_weighted)
+        count = _count_numbers(fields, on_every_line)
         phones, probability = tuple(fields[count:]), float(fields[0]) if count else 1.0
         if word == EPSILON or is_disambiguation(word):
             raise SenoneError(f"{word} is a reserved symbol and can't be a word", path, number)
@@ -45,18 +54,19 @@ def read_lexicon(path: Path) -> list[Pronunciation]:
             raise SenoneError(f"the probability of {word} must be above 0 and at most 1", path, number)
         if any(phone == EPSILON or is_disambiguation(phone) for phone in phones):
             raise SenoneError(f"{word} has a reserved symbol among its phones", path, number)
+        pauses = Pauses(*map(float, fields[1:4])) if count == 4 else None
         if word not in (SENTENCE_START, SENTENCE_END):
-            entries.setdefault((word, phones), Pronunciation(word, phones, probability))
+            entries.setdefault((word, phones), Pronunciation(word, phones, probability, pauses))
     return list(entries.values())
 
 
-def _count_numbers(fields: list[str], all_weighted: bool) -> int:
+def _count_numbers(fields: list[str], on_every_line: int) -> int:
     """How many fields come before the phones: none, a probability, or that and MFA's three silence figures."""
     if not fields or not _NUMBER.fullmatch(fields[0]):
         return 0
     if len(fields) >= 4 and all(map(_NUMBER.fullmatch, fields[:4])) and not "".join(fields[1:4]).isdigit():
         return 4
-    return int(all_weighted or not fields[0].isdigit())
+    return on_every_line or int(not fields[0].isdigit())
 
 
 def letter_lexicon(words: Iterable[str]) -> list[Pronunciation]:

@@ -211,13 +211,13 @@ def _convolution(site: Site, x: Signal) -> Signal:
     build, filters, height = site.build, site["NumFiltersIn"], site["HeightIn"]
     build.expect(x, filters * height)
     times, time_index = np.unique(site["Offsets"][:, 0], return_inverse=True)
-    if set(times) != set(site["RequiredTimeOffsets"]):
-        raise SenoneError("convolutions with optional time offsets are not supported")
     if not 0 < site["HeightOut"] <= 4 * height:
         raise SenoneError("its output height is out of range")
     heights = np.arange(site["HeightOut"])[:, None] * site["HeightSubsampleOut"] + site["Offsets"][:, 1]
     inside = heights.clip(0, height - 1)
-    spliced = [part for time in times.tolist() for part in build.shift(x, time)]
+    frames = {time: build.shift(x, time) for time in times.tolist()}
+    required = site["RequiredTimeOffsets"].tolist()
+    spliced = [part for time, frame in frames.items() for part in (frame if time in required else build.if_present(frame))]
     patches = build.gather(spliced, (time_index * height + inside).ravel(), filters)
     patches = build.scale(patches, fixed((heights == inside).repeat(filters)))
     width = len(time_index) * filters

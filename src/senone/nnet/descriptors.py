@@ -68,3 +68,7 @@ def operands(descriptor: Call) -> tuple[Descriptor, ...]:
     if descriptor.function in ("Append", "Sum", "Failover"):
         return descriptor.args
     return {"Scale": descriptor.args[1:], "Const": ()}.get(descriptor.function, descriptor.args[:1])
+
+
+def names_in(descriptor: Descriptor) -> set[str]:
+    return {descriptor} if isinstance(descriptor, str) else {name for part in operands(descriptor) for name in names_in(part)}

@@ -13,7 +13,7 @@ from senone.hmm.transitions import TransitionModel
 from senone.io.kaldi import Reader, Writer
 from senone.nnet.components import LOWERINGS
 from senone.nnet.network import NODE_KINDS, Component, Network, parse_line
-from senone.nnet.plan import context_of
+from senone.nnet.lowering import lower
 
 _TYPES = {
     name: kind
@@ -163,6 +163,6 @@ class NetworkModel:
             write_nnet2(out, self.network)
         else:
             write_nnet3(out, self.network)
-            left, right = context_of(self.network)
+            left, right = lower(self.network).context
             out.token("<LeftContext>").integer(left).token("<RightContext>").integer(right).token("<Priors>")
         out.array(self.priors.astype(np.float32))

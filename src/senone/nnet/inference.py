@@ -10,6 +10,7 @@ from senone.errors import SenoneError
 from senone.features.stream import join
 from senone.nnet.lowering import SIDE_INPUT
 from senone.nnet.plan import Plan
+from senone.nnet.primitives import PRESENT
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # nothing may phone home, and it is read at the import
 
@@ -27,6 +28,7 @@ class Layout:
     output_dim: int
     states: dict[str, list[int]]
     stride: int
+    given: list[int]
     recurs_backwards: bool
 
 
@@ -43,12 +45,12 @@ class CompiledNetwork:
         options.enable_mem_pattern = False  # it would keep a pattern for each length of chunk
         self._session = onnxruntime.InferenceSession(exported, options, providers=["CPUExecutionProvider"])
         self.layout = layout = Layout(**json.loads(self._session.get_modelmeta().custom_metadata_map["layout"]))
-        if set(layout.inputs) - {SIDE_INPUT} != {"input"}:
+        if set(layout.inputs) - {SIDE_INPUT, PRESENT} != {"input"}:
             raise SenoneError(f"the network's inputs must be input and maybe {SIDE_INPUT}, not {list(layout.inputs)}")
         self.first = min(first for first, _ in layout.inputs.values())
         self.last = max(last for _, last in layout.inputs.values())
         """The frames that an output at time 0 needs."""
-        self.dim = sum(layout.dims[name] for name in layout.inputs)
+        self.dim = sum(layout.dims[name] for name in layout.inputs if name != PRESENT)
 
     @classmethod
     def of(cls, plan: Plan) -> "CompiledNetwork":
@@ -56,10 +58,11 @@ class CompiledNetwork:
 
         return cls(export(plan))
 
-    def run(self, frames: np.ndarray, state: State | None = None) -> tuple[np.ndarray, State]:
+    def run(self, frames: np.ndarray, state: State | None = None, given: tuple[int, int] | None = None) -> tuple[np.ndarray, State]:
         """Outputs [count, batch, dim] for `frames` [time, batch, dim], and the state to go on from.
 
-        The frames run from `first` to `last` past the last output's time, with or without a state.
+        The frames run from `first` to `last` past the last output's time, with or without a state. Those outside
+        `given`, in times from the first output, only fill a gap; by default, those beyond the plan's context.
         """
         layout = self.layout
         if frames.shape[2] != self.dim:
@@ -68,7 +71,12 @@ class CompiledNetwork:
         for name, (first, last) in layout.inputs.items():
             start = first if state is None else last + 1 - layout.stride
             columns = slice(layout.dims["input"]) if name == "input" else slice(layout.dims["input"], None)
-            feed[name] = frames[start - self.earliest(state) : len(frames) - (self.last - last), :, columns]
+            rows = slice(start - self.earliest(state), len(frames) - (self.last - last))
+            feed[name] = frames[rows, :, columns]
+            if name == PRESENT:
+                times = np.arange(len(frames)) + self.earliest(state)
+                low, high = given or (layout.given[0], times[-1] - self.last + layout.given[1])
+                feed[name] = np.tile(((low <= times) & (times <= high))[rows, None, None], (1, frames.shape[1], 1)).astype("f4")
         for index, (name, (length, dim)) in enumerate(layout.states.items()):
             feed[name] = np.zeros((length, frames.shape[1], dim), np.float32) if state is None else state[index]
         output, *new_state = self._session.run(None, feed)
@@ -111,7 +119,9 @@ class NetworkStream:
         origin = self._received - len(self._held)
         times = np.arange(self._emitted * stride + network.earliest(self._state), (total - 1) * stride + network.last + 1)
         frames = self._held.take(times - origin, axis=0, mode="clip")
-        output, self._state = network.run(frames[:, None], self._state)
+        now, newest, (left, right) = self._emitted * stride, self._received - 1, network.layout.given
+        given = left - now, max(newest, newest // stride * stride + right) - now
+        output, self._state = network.run(frames[:, None], self._state, given)
         self._emitted = total
         spent = total * stride + network.earliest(self._state) - origin
         self._held = self._held[min(max(spent, 0), len(self._held) - 1) :]

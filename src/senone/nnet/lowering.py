@@ -8,7 +8,7 @@ import numpy as np
 
 from senone.errors import SenoneError
 from senone.nnet.components import LOWERINGS, SMALLEST_PROBABILITY, Site
-from senone.nnet.descriptors import Descriptor, operands
+from senone.nnet.descriptors import Descriptor, names_in, operands
 from senone.nnet.network import Network
 from senone.nnet.primitives import Builder, Op, Ref, Signal, fixed
 
@@ -22,6 +22,8 @@ _FARTHEST = 10_000  # frames
 class Program:
     ops: list[Op]
     outputs: dict[str, Ref]
+    context: tuple[int, int]
+    """How many frames of features the outputs need on their left and on their right."""
 
 
 class _Lowerer:
@@ -71,7 +73,7 @@ class _Lowerer:
         function, args = descriptor
         if function == "Const":
             return [np.full(min(int(str(args[1])), 1 << 16), float(str(args[0])), np.float32)]
-        if function == "Failover" or (function in ("ReplaceIndex", "Round") and args[0] != SIDE_INPUT):
+        if function == "Failover" or (function in ("ReplaceIndex", "Round") and names_in(descriptor) != {SIDE_INPUT}):
             raise SenoneError(f"{descriptor} is not supported")
         offset += int(str(args[1])) if function == "Offset" else 0
         parts = [self.descriptor(part, offset, optional or function == "IfDefined") for part in operands(descriptor)]
@@ -129,4 +131,5 @@ def lower(
         lowerer.close_loops()
     except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, StopIteration, RecursionError) as error:
         raise SenoneError(f"the network is damaged ({type(error).__name__}: {error})") from None
-    return Program(lowerer.build.ops, refs)
+    first, last = lowerer.build.reach(list(refs.values()))
+    return Program(lowerer.build.ops, refs, (int(max(0, -first)), int(max(0, last))))

@@ -179,6 +179,7 @@ def export(plan: Plan) -> bytes:
         "output_dim": plan.ops[next(iter(plan.outputs.values())).op].dim,
         "states": exporter.states,
         "stride": plan.stride,
+        "given": plan.given,
         "recurs_backwards": plan.recurs_backwards,
     }
     helper.set_model_props(model, {"layout": json.dumps(layout)})

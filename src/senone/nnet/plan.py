@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from senone.errors import SenoneError
-from senone.nnet.lowering import SIDE_INPUT, Program, lower
-from senone.nnet.network import Network
+from senone.nnet.lowering import SIDE_INPUT, Program
 from senone.nnet.primitives import Op, Ref
 
 _UNBOUNDED = 1 << 30
@@ -67,6 +66,8 @@ class Plan:
     kept: dict[int, int]
     """How many frames of a value the next chunk needs."""
     stride: int
+    given: tuple[int, int]
+    """The first and last frame that Kaldi would be given: the network's context, and the extra."""
 
     @property
     def recurs_backwards(self) -> bool:
@@ -83,8 +84,9 @@ def make_plan(program: Program, stride: int = 1, extra_left: int = 0, extra_righ
     ops = _hoist(program)
     groups = _groups(ops, program.outputs)
     spans = _spans(ops, groups, program.outputs, stride, {})
+    given = -program.context[0] - extra_left, program.context[1] + extra_right
     needed = [spans[m] for m in spans if ops[m].kind == "input" and ops[m].args["name"] != SIDE_INPUT]
-    available = min([0, *(s.first for s in needed)]) - extra_left, max([0, *(s.last for s in needed)]) + extra_right
+    available = min([given[0], *(span.first for span in needed)]), max([given[1], *(span.last for span in needed)])
     spans = _spans(ops, groups, program.outputs, stride, _computable(ops, groups, available))
 
     def reach(ref: Ref, reader: Span) -> int:
@@ -112,13 +114,7 @@ def make_plan(program: Program, stride: int = 1, extra_left: int = 0, extra_righ
         stages.append(Stage(group, taps, lags, any(delay > 0 for delay in delays.values())))
     inputs = {ops[m].args["name"]: (spans[m].first, spans[m].last) for m in sorted(spans) if ops[m].kind == "input"}
     outputs = {name: tap(ref, outside) for name, ref in program.outputs.items()}
-    return Plan(ops, stages, inputs, outputs, {op: count for op, count in kept.items() if count}, stride)
-
-
-def context_of(network: Network) -> tuple[int, int]:
-    """How many frames an output needs on its left and on its right."""
-    first, last = make_plan(lower(network)).inputs["input"]
-    return max(0, -first), max(0, last)
+    return Plan(ops, stages, inputs, outputs, {op: count for op, count in kept.items() if count}, stride, given)
 
 
 def _groups(ops: list[Op], outputs: dict[str, Ref]) -> list[list[int]]:

@@ -20,6 +20,9 @@ import numpy as np
 
 from senone.errors import SenoneError
 
+PRESENT = "present"
+"""An input that the runner makes: 1 at the times that Kaldi would be given frames for, and 0 elsewhere."""
+
 _WIDEST = 1 << 22
 
 
@@ -70,6 +73,8 @@ class Builder:
     def __init__(self, training: bool):
         self.training = training
         self.ops: list[Op] = []
+        self._reaches: list[tuple[float, float]] = []
+        self._present: Signal = []
 
     def dims(self, signal: Signal) -> list[int]:
         return [self.ops[part.op].dim if isinstance(part, Ref) else len(part) for part in signal]
@@ -86,7 +91,22 @@ class Builder:
             raise SenoneError(f"it would have {dim} columns")
         refs = tuple(map(self.single, inputs))
         self.ops.append(Op(kind, refs, dim, *weights, args=args))  # type: ignore[misc]
+        is_source = kind == "input" and args["name"] == "input"
+        self._reaches.append((0, 0) if is_source else self.reach(list(refs)))
         return [Ref(len(self.ops) - 1)]
+
+    def reach(self, signal: Signal) -> tuple[float, float]:
+        """The first and last frame of features that `signal` at time 0 can't do without."""
+        spans = [[time + part.offset for time in self._reaches[part.op]] for part in signal if isinstance(part, Ref)]
+        return min((span[0] for span in spans), default=np.inf), max((span[1] for span in spans), default=-np.inf)
+
+    def if_present(self, x: Signal) -> Signal:
+        """`x`, or zeros where the features that it needs were not given."""
+        self._present = self._present or self.emit("input", [], 1, name=PRESENT)
+        first, last = (self.shift(self._present, int(time)) for time in self.reach(x))
+        masked = self.mul(x, self.mul(first, last))
+        self._reaches[-1] = self.reach([])
+        return masked
 
     def single(self, signal: Signal) -> Ref:
         if len(signal) > 1:

@@ -90,6 +90,11 @@ class TorchNetwork:
                 values[member] = self._apply(op, [read(stage.taps[ref]) for ref in op.inputs], stats)
         return {name: read(tap).float() for name, tap in plan.outputs.items()}
 
+    def linear(self, op: Op, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+        # A fixed transform meets raw features, whose large means bfloat16 would not cancel.
+        dtype = self.dtype if op.weights and op.weights.key else torch.float32
+        return functional.linear(x.to(dtype), matrix.to(dtype), None if bias is None else bias.to(dtype))
+
     def _tensor(self, weights: Weights) -> Tensor:
         if weights.key is None:
             return torch.from_numpy(np.ascontiguousarray(weights.value))
@@ -107,11 +112,8 @@ class TorchNetwork:
             return _PLAIN[op.kind](*inputs)
         x, args = inputs[0], op.args
         if op.weights and op.kind == "linear":
-            # A fixed transform meets raw features, whose large means bfloat16 would not cancel.
-            dtype = self.dtype if op.weights.key else torch.float32
-            joined = torch.cat([part.to(dtype) for part in inputs], -1) if len(inputs) > 1 else x.to(dtype)
-            bias = self._tensor(op.bias).to(dtype) if op.bias else None
-            return functional.linear(joined, self._tensor(op.weights).to(dtype), bias)
+            joined = torch.cat(inputs, -1) if len(inputs) > 1 else x
+            return self.linear(op, joined, self._tensor(op.weights), op.bias and self._tensor(op.bias))
         if op.weights:
             return x * self._tensor(op.weights) if op.kind == "scale" else x + self._tensor(op.weights)
         match op.kind:

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from senone.errors import SenoneError, UtteranceError
+from senone.errors import SenoneError, UtteranceError, some
 from senone.fst.files import read_fst
 from senone.gmm.model import GmmModel
 from senone.graph.lang import Lang
@@ -22,8 +22,9 @@ from senone.recognize.acoustics import Acoustics, Found
 from senone.recognize.gmm_acoustics import GmmAcoustics
 from senone.recognize.layout import Layout
 from senone.recognize.network_acoustics import NetworkAcoustics, ScoringOptions
-from senone.recognize.online_setup import read_feature_config
+from senone.recognize.online_setup import SilenceWeighting, read_feature_config
 from senone.recognize.results import Transcript, timed
+from senone.runtime.progress import log
 from senone.search import search
 from senone.search.checks import check_graph
 from senone.search.forced import AlignOptions, ForcedAligner
@@ -75,14 +76,16 @@ class Parts:
         silence = [p for row in read_integers(self.layout.lang / "phones" / "silence.int") for p in row] if model.unadapted else []
         return GmmAcoustics(model, features, silence, second_pass)
 
-    @cached_property
-    def acoustics(self) -> Acoustics:
+    def acoustics(self, decoding: bool) -> Acoustics:
+        """Only decoding weights silence in i-vectors: an aligner's paths are not to be trusted until their end."""
         layout, file = self.layout, self.file
         if not file.is_network:
             return self.gmm(layout.am)
         if file.nnet2 and layout.aligner and not layout.online_config:
             return self.gmm(layout.aligner, lambda frames: network_scorer(file.compiled(1), frames))
-        return NetworkAcoustics(file, layout.online_setup(), ScoringOptions.among(layout.settings | self.options))
+        setup = layout.online_setup()
+        setup = setup if decoding else replace(setup, silence=SilenceWeighting())
+        return NetworkAcoustics(file, setup, ScoringOptions.among(layout.settings | self.options))
 
 
 class Decoder:
@@ -94,8 +97,8 @@ class Decoder:
         self.options = SearchOptions.among(_DECODING | parts.scales | parts.layout.settings | parts.options)
         self.words, self.boundaries = SymbolTable.read(folder / "words.txt"), WordBoundaries(folder)
         fst = read_fst(folder / "HCLG.fst")
-        check_graph(fst, transitions, self.words, folder)
-        self.graph, self.acoustics = SearchGraph.of(fst, transitions.pdf), parts.acoustics
+        check_graph(fst, transitions, self.words, self.boundaries.positions, folder)
+        self.graph, self.acoustics = SearchGraph.of(fst, transitions.pdf), parts.acoustics(decoding=True)
 
     def best_path(self, scorer: Scorer, options: SearchOptions | None = None) -> search.Path:
         scorer(decoding := Search(self.graph, options or self.options))
@@ -121,7 +124,7 @@ class Aligner:
         parts.check_phones(layout.lang)
         if not (layout.aligner or (layout.am / "tree").exists()):
             raise SenoneError("has no decision tree, which alignment needs", layout.folder)
-        self.acoustics = parts.gmm(layout.aligner) if layout.aligner else parts.acoustics
+        self.acoustics = parts.gmm(layout.aligner) if layout.aligner else parts.acoustics(decoding=False)
         if isinstance(self.acoustics, GmmAcoustics):
             tree, scales = self.acoustics.model.tree, {}
         else:
@@ -141,3 +144,7 @@ class Aligner:
             lambda scorer: self._forced.align(self._forced.graph(words), scorer),
             lambda found: timed(found.path, tokens, acoustics.transitions, self.boundaries, acoustics.frame_seconds, found.duration),
         )
+
+    def report_unknown_words(self) -> None:
+        if unknown := [word for word, _ in self.unknown_words.most_common()]:
+            log.warning("%d words are not in the lexicon, and were aligned as noise: %s", len(unknown), some(unknown, 20))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from senone.errors import SenoneError
 from senone.io.files import read_bytes
-from senone.io.text import read_integers
+from senone.io.text import read_integer
 from senone.options import Setting, flag, parse_settings, read_config
 from senone.recognize.network_acoustics import ScoringOptions
 from senone.recognize.online_setup import OnlineSetup, is_feature_setting, kaldi_setup, vosk_setup
@@ -86,8 +86,7 @@ class Layout:
         """All that the folder says about features and decoding."""
         settings = read_config(self.online_config) if self.online_config else {}
         if (stated := self.am / "frame_subsampling_factor").exists():
-            factors = [str(factor) for row in read_integers(stated) for factor in row]
-            settings["frame_subsampling_factor"] = Setting(" ".join(factors), stated, None)
+            settings["frame_subsampling_factor"] = Setting(str(read_integer(stated)), stated, None)
         if (self.folder / "conf" / "model.conf").exists():
             settings |= read_config(self.folder / "conf" / "model.conf")
         elif (self.folder / "mfcc.conf").exists() and (self.folder / "ivector").is_dir():

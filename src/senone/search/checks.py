@@ -1,23 +1,37 @@
 """Whether a graph was built for a model. One that was not would decode to nonsense, with no error."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from senone.errors import SenoneError
 from senone.fst.fst import Fst
-from senone.hmm.transitions import TransitionModel
+from senone.hmm.transitions import LEAVES_PHONE, TransitionModel
 from senone.lang.symbols import SymbolTable
 
-_SAMPLE = 100_000  # arcs
+_SAMPLE = 20_000  # arcs
 
 
-def check_graph(fst: Fst, model: TransitionModel, words: SymbolTable, folder: Path) -> None:
-    """Besides the labels' range: arcs that loop must mostly be self-loops of the model's HMMs too."""
-    arcs = fst.arcs[:_SAMPLE]
-    sources = np.searchsorted(fst.offsets, np.arange(len(arcs)), "right") - 1
-    looping = arcs["ilabel"][(arcs["target"] == sources) & (arcs["ilabel"] > 0)]
-    if fst.arcs["ilabel"].max(initial=0) > model.num_ids or model.is_loop[looping].sum() < 0.9 * len(looping):
+def check_graph(fst: Fst, model: TransitionModel, words: SymbolTable, positions: Mapping[int, str], folder: Path) -> None:
+    if fst.arcs["ilabel"].max(initial=0) > model.num_ids or _share_of_nonsense(fst, model, positions) > 0.02:
         raise SenoneError("was built for another acoustic model", folder / "HCLG.fst")
     if fst.arcs["olabel"].max(initial=0) > max(words.ids.values(), default=0):
         raise SenoneError("lacks words that HCLG.fst has: it is from another graph", folder / "words.txt")
+
+
+def _share_of_nonsense(fst: Fst, model: TransitionModel, positions: Mapping[int, str]) -> float:
+    """Among some pairs of consecutive transitions, those that the model's HMMs or the phones' places in words forbid."""
+    arcs = fst.arcs[:: 1 + len(fst.arcs) // _SAMPLE]
+    arcs = arcs[fst.offsets[arcs["target"] + 1] > fst.offsets[arcs["target"]]]
+    first = np.tile(arcs["ilabel"], 2)
+    second = fst.arcs["ilabel"][np.concatenate([fst.offsets[arcs["target"]], fst.offsets[arcs["target"] + 1] - 1])]
+    moves = (first > 0) & (second > 0) & ~model.is_loop[first] & ~model.is_loop[second]
+    first, second = first[moves], second[moves]
+
+    def is_among(ids: np.ndarray, *kinds: str) -> np.ndarray:
+        return np.isin(model.phone[ids], [phone for phone, kind in positions.items() if kind in kinds])
+
+    within_phone = (model.phone[first] == model.phone[second]) & (model.hmm_state[second] == model.arcs.next_state[first])
+    next_phone = (model.hmm_state[second] == 0) & (is_among(first, "begin", "internal") == is_among(second, "internal", "end"))
+    return np.count_nonzero(~np.where(model.arcs.next_state[first] == LEAVES_PHONE, next_phone, within_phone)) / max(len(first), 1)

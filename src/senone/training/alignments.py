@@ -9,19 +9,22 @@ import numpy as np
 from senone.corpus.splitting import split_speakers
 from senone.errors import SenoneError
 from senone.hmm.transitions import TransitionModel
-from senone.io.kaldi import Reader, Writer
+from senone.io.kaldi import Reader, Writer, read_object
+from senone.hmm.alignment import PhoneSpans, split_phones
 from senone.io.tables import read_ark, write_ark
-from senone.io.text import read_integers, write_lines
+from senone.io.text import read_integer, write_lines
 
 T = TypeVar("T")
 
 
+def read_num_jobs(folder: Path) -> int | None:
+    return read_integer(folder / "num_jobs") if (folder / "num_jobs").exists() else None
+
+
 def read_by_job(folder: Path, pattern: str, parser: Callable[[Reader], T]) -> dict[str, T]:
     """All entries of the archives named by `pattern`, such as `ali.{}.gz`, for each of the folder's jobs."""
-    if (folder / "num_jobs").exists():
-        paths = [folder / pattern.format(job + 1) for job in range(read_integers(folder / "num_jobs")[0][0])]
-    else:
-        paths = sorted(folder.glob(pattern.format("[0-9]*"))) or [folder / pattern.format(1)]
+    count = read_num_jobs(folder) or max(1, len(list(folder.glob(pattern.format("[0-9]*")))))
+    paths = (folder / pattern.format(job + 1) for job in range(count))
     return {key: value for path in paths for key, value in read_ark(path, parser)}
 
 
@@ -30,6 +33,11 @@ def read_alignments(folder: Path, model: TransitionModel) -> dict[str, np.ndarra
     if any(len(ids) and not 0 < ids.min() <= ids.max() <= model.num_ids for ids in alignments.values()):
         raise SenoneError("its alignments were not made by its model", folder)
     return alignments
+
+
+def read_phone_spans(folder: Path) -> dict[str, PhoneSpans]:
+    model = read_object(folder / "final.mdl", TransitionModel.read)
+    return {key: split_phones(ids, model) for key, ids in read_alignments(folder, model).items()}
 
 
 def read_transforms(folder: Path) -> dict[str, np.ndarray]:
@@ -46,6 +54,11 @@ def write_alignments(
 ) -> None:
     """Each job's files hold the speakers that Kaldi's split of the data gives it."""
     jobs = split_speakers(speakers, num_jobs)
+    # Kaldi's scripts read `ali.*.gz` and any `trans.1`, so an earlier run's must not outlive this one.
+    for path in [*folder.glob("ali.*.gz"), *folder.glob("trans.*")]:
+        number = path.name.split(".")[1]
+        if number.isdigit() and (int(number) > len(jobs) or (path.name.startswith("trans") and not transforms)):
+            path.unlink()
     for job, names in enumerate(jobs, 1):
         keys = sorted(key for name in names for key in speakers[name] if key in alignments)
         write_ark(folder / f"ali.{job}.gz", ((key, alignments[key]) for key in keys), Writer.table_integers)

@@ -24,7 +24,8 @@ from senone.options import write_config
 from senone.recognize.online_setup import VOSK_IVECTORS
 from senone.training.chain_examples import ChainExamples, Take
 from senone.training.chain_options import ChainOptions
-from senone.training.chain_tree import ChainTreeOptions, build_chain_tree, read_phone_spans
+from senone.training.chain_tree import ChainTreeOptions, build_chain_tree
+from senone.training.alignments import read_phone_spans
 from senone.training.dataset import Dataset
 from senone.training.features import Perturbation, store_features, stored_features
 from senone.training.gmm_stages import Rung
@@ -72,8 +73,8 @@ class ChainRecipe:
         sizes, workers = self.run.sizes, self.run.workers
         data = stored_features(self.hires.folder, {}).first_frames(_EXTRACTOR_FRAMES)
         source = train_pca(data, OnlineCmvnOptions(), PcaOptions(max_utts=1000), workers)
-        ubm_options = UbmOptions(num_gauss=sizes.ubm_gaussians, num_frames=800 * sizes.ubm_gaussians, num_iters=0)
-        ubm = train_ubm(data, source, ubm_options, workers)
+        ubm_options = UbmOptions(num_frames=800 * sizes.ubm_gaussians, num_iters=0)
+        ubm = train_ubm(data, source, sizes.ubm_gaussians, ubm_options, workers)
         options = ExtractorOptions(ivector_dim=sizes.ivector_dim, num_iters=6)
         train_extractor(data, source, ubm, out, options, workers).write(out)
 

@@ -31,12 +31,6 @@ class ChainTreeOptions(Options):
     lm_opts: Annotated[PhoneLmOptions, Words] = PhoneLmOptions()
 
 
-def read_phone_spans(folder: Path) -> Mapping[str, PhoneSpans]:
-    """The phones of each utterance of an alignment folder."""
-    model = read_object(folder / "final.mdl", TransitionModel.read)
-    return {key: split_phones(ids, model) for key, ids in read_alignments(folder, model).items()}
-
-
 def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> None:
     """Write `tree`, `final.mdl` (transitions only), `phone_lm.fst` and `den.fst`."""
     corpus, old = rung.corpus, rung.read_aligned(source)

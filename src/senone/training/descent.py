@@ -64,26 +64,31 @@ class Descent(Generic[Share]):
         self.parameters, self.optimisers, self.loss, self.workers = parameters, optimisers, loss, workers
         self.steps = self.skipped = self._skipped_in_a_row = 0
         self._saved_at = time.monotonic()
-        by_size = sorted(range(len(parameters)), key=lambda index: -list(parameters.values())[index].numel())
+        by_size = sorted(parameters, key=lambda key: -parameters[key].numel())
         self._groups = [by_size[worker :: workers.count] for worker in range(workers.count)]
 
-    def _gradients(self, share: Share) -> tuple[Sequence[Tensor], Totals]:
+    def _gradients_of(self, share: Share) -> tuple[Sequence[Tensor], Totals]:
         loss, totals = self.loss(share)
         gradients = torch.autograd.grad(loss, list(self.parameters.values()), allow_unused=True, materialize_grads=True)
         if not np.isfinite(loss.item() + sum(float(gradient.sum()) for gradient in gradients)):
             totals.objective = np.nan
         return gradients, totals
 
+    def gradients(self, shares: Sequence[Share]) -> tuple[dict[Key, Tensor], Totals]:
+        results = self.workers.map(self._gradients_of, shares)
+        sums, total = next(results)
+        for gradients, totals in results:
+            sums = [mine + theirs for mine, theirs in zip(sums, gradients, strict=True)]
+            total.merge(totals)
+        return dict(zip(self.parameters, sums, strict=True)), total
+
     def step(self, shares: Sequence[Share], schedule: float) -> Totals:
         """One update. If the objective or a gradient is not finite, it is skipped and counted."""
-        results, total, keys = list(self.workers.map(self._gradients, shares)), Totals(), list(self.parameters)
-        for _, totals in results:
-            total.merge(totals)
+        gradients, total = self.gradients(shares)
 
-        def update(group: list[int]) -> None:
-            for index in group:
-                first, *others = (gradients[index] for gradients, _ in results)
-                self.optimisers[keys[index]].step(sum(others, first), schedule, self.steps)
+        def update(group: list[Key]) -> None:
+            for key in group:
+                self.optimisers[key].step(gradients[key], schedule, self.steps)
 
         if np.isfinite(total.objective):
             list(self.workers.map(update, self._groups))

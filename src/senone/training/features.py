@@ -11,6 +11,7 @@ from senone.corpus.corpus import Utterance
 from senone.errors import UtteranceError
 from senone.features.options import FeatureOptions
 from senone.features.spectral import utterance_features
+from senone.io.compressed import compress
 from senone.io.kaldi import Reader, Writer
 from senone.io.tables import Table, ark_writer
 from senone.io.text import read_keyed, write_lines
@@ -35,9 +36,10 @@ class Extracted(NamedTuple):
     id: str
     frames: np.ndarray | UtteranceError
     duration: float = 0.0
+    compressed: bytes = b""
 
 
-def _extract(options: FeatureOptions, versions: Sequence[Perturbation], utterances: list[Utterance]) -> list[Extracted]:
+def _extract(options: FeatureOptions, versions: Sequence[Perturbation], compressed: bool, utterances: list[Utterance]) -> list[Extracted]:
     done = []
     for utterance in utterances:
         try:
@@ -48,7 +50,8 @@ def _extract(options: FeatureOptions, versions: Sequence[Perturbation], utteranc
                 samples = audio.at(options.sample_frequency / version.speed)
                 if version.random_volume:
                     samples = samples * np.float32(np.random.default_rng(seed_of(name)).uniform(*_VOLUMES))
-                done.append(Extracted(name, utterance_features(samples, options), audio.duration / version.speed))
+                frames = utterance_features(samples, options)
+                done.append(Extracted(name, frames, audio.duration / version.speed, compress(frames) if compressed else b""))
         except UtteranceError as error:
             done.append(Extracted(utterance.id, error))
     return done
@@ -59,10 +62,11 @@ def extract_features(
     options: FeatureOptions,
     workers: Workers,
     versions: Sequence[Perturbation] = (Perturbation(),),
+    compressed: bool = False,
 ) -> Iterator[Extracted]:
     tasks = pack(utterances, lambda _: 1, _UTTERANCES_PER_TASK)
     with progress("features", len(tasks)) as advance:
-        for results in workers.map(partial(_extract, options, versions), tasks):
+        for results in workers.map(partial(_extract, options, versions, compressed), tasks):
             yield from results
             advance(1)
 
@@ -77,7 +81,7 @@ def store_features(
     """Write `feats.ark`, `utt2num_frames`, and `skipped` with the reasons."""
     lengths, skipped = [], []
     with ark_writer(out / "feats.ark", Writer.array) as add:
-        for name, frames, _ in extract_features(utterances, options, workers, versions):
+        for name, frames, *_ in extract_features(utterances, options, workers, versions):
             if isinstance(frames, UtteranceError):
                 skipped.append(f"{name} {frames}")
             else:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AliasChoices, Field, model_validator
 
 from senone.features.cmvn import CmvnOptions
 from senone.features.context import DeltaOptions, SpliceOptions
@@ -33,6 +33,7 @@ class BeamOptions(Options):
 class AlignSiOptions(BeamOptions):
     boost_silence: float = Field(1, gt=0)
     """Multiplies the likelihoods of optional silence during alignment."""
+    careful: Literal[False, "false"] = False
 
 
 class AlignFmllrOptions(AlignSiOptions):
@@ -54,13 +55,12 @@ class MonoOptions(GmmOptions):
     realign_iters: Annotated[tuple[int, ...], Numbers] = (*range(1, 11), 12, 14, 16, 18, 20, 23, 26, 29, 32, 35, 38)
     totgauss: int = Field(1000, ge=1)
     initial_beam: float = Field(6, gt=0)
+    beam: float = Field(10, gt=0, validation_alias=AliasChoices("beam", "regular_beam"))
     cmvn_opts: Annotated[CmvnOptions, Words] = CmvnOptions()
     delta_opts: Annotated[DeltaOptions, Words] = DeltaOptions()
 
 
 class TreeOptions(GmmOptions):
-    num_leaves: int = Field(2000, ge=1)
-    totgauss: int = Field(10000, ge=1)
     cluster_thresh: float = -1
     """Leaves closer than this are tied. If negative, it is the smallest gain of any split."""
     context_opts: Annotated[ContextOptions, Words] = ContextOptions()

@@ -1,20 +1,20 @@
 """The GMM ladder, with sizes fitted to the data. Every recipe starts from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from senone.features.context import SpliceOptions
+from senone.graph.prepare_lang import LangOptions, prepare_lang
 from senone.io.files import copy
-from senone.options import Options
+from senone.lang.pronunciation_probs import Spoken, with_probabilities
+from senone.lattice.word_times import WordBoundaries
+from senone.training.alignments import read_phone_spans
 from senone.training.dataset import Dataset
 from senone.training.features import read_skipped
 from senone.training.gmm_options import AlignSiOptions, DeltasOptions, LdaMlltOptions, MonoOptions, SatOptions
 from senone.training.gmm_stages import Rung, align_si, train_deltas, train_lda_mllt, train_mono, train_sat
 from senone.training.run import Run
 from senone.training.workspace import Output
-
-StageOptions = TypeVar("StageOptions", bound=Options)
 
 _MONO_FRAMES = 200_000
 _MODEL_FILES = ("final.mdl", "final.alimdl", "final.mat", "tree", "cmvn_opts", "splice_opts", "phones.txt")
@@ -27,8 +27,8 @@ def gmm_ladder(run: Run) -> Output:
     def rung(out: Path, subset: Dataset = data) -> Rung:
         return Rung(subset, run.lang, out, run.workers)
 
-    def climb(name: str, stage: Callable[[Rung, Path, StageOptions], None], source: Output, options: StageOptions) -> Output:
-        return run.stage(name, lambda out: stage(rung(out), source.folder, options), run.data_key, source, options)
+    def climb(name: str, stage: Callable[..., None], source: Output, *settings: object) -> Output:
+        return run.stage(name, lambda out: stage(rung(out), source.folder, *settings), run.data_key, source, *settings)
 
     # A flat start finds its way best through short utterances.
     short = data.first_frames(_MONO_FRAMES, order=lambda item: item.num_frames)
@@ -37,18 +37,36 @@ def gmm_ladder(run: Run) -> Output:
     last = climb("mono_ali", align_si, last, AlignSiOptions())
 
     brief = {"num_iters": 12, "max_iter_inc": 8, "realign_iters": (5, 10)}
-    smaller = {"num_leaves": sizes.leaves * 4 // 5, "totgauss": sizes.gaussians * 2 // 3}
-    last = climb("tri1", train_deltas, last, DeltasOptions.checked(brief | smaller))
-    splice = SpliceOptions(left_context=3, right_context=3)
-    last = climb("tri2", train_lda_mllt, last, LdaMlltOptions.checked(brief | smaller | {"mllt_iters": (2, 4, 7), "splice_opts": splice}))
-    full = SatOptions(
-        num_leaves=sizes.leaves, totgauss=sizes.gaussians, num_iters=20, max_iter_inc=14, realign_iters=(8, 17), fmllr_iters=(2, 5, 10)
-    )
-    last = climb("tri3", train_sat, last, full)
+    smaller = sizes.leaves * 4 // 5, sizes.gaussians * 2 // 3
+    last = climb("tri1", train_deltas, last, *smaller, DeltasOptions.checked(brief))
+    rotated = LdaMlltOptions.checked(brief).but(mllt_iters=(2, 4, 7), splice_opts=SpliceOptions(left_context=3, right_context=3))
+    last = climb("tri2", train_lda_mllt, last, *smaller, rotated)
+    adapted = SatOptions(num_iters=20, max_iter_inc=14, realign_iters=(8, 17), fmllr_iters=(2, 5, 10))
+    last = climb("tri3", train_sat, last, sizes.leaves, sizes.gaussians, adapted)
     run.skipped.update(read_skipped(last.folder))
     return last
 
 
-def copy_gmm(stage: Output, target: Path) -> None:
+def lang_with_probabilities(run: Run, gmm: Output) -> Output:
+    """The same `lang` folder, with the pronunciation and silence probabilities that the GMM's alignments show."""
+
+    def utterances() -> Iterator[tuple[list[Spoken], list[bool]]]:
+        boundaries, alignments = WordBoundaries(run.lang.folder), read_phone_spans(gmm.folder)
+        for item in (item for item in run.data.items if item.id in alignments):
+            phones = alignments[item.id].phones.tolist()
+            spans = boundaries.spans(phones, item.words) or []
+            said = [(run.lang.words[w], tuple(boundaries.name(phones[i]) for i in span)) for w, span in zip(item.words, spans, strict=True)]
+            gaps = zip([0, *(span.stop for span in spans)], [*(span.start for span in spans), len(phones)], strict=True)
+            yield said, [end < start for end, start in gaps]
+
+    def build(out: Path) -> None:
+        prepare_lang(with_probabilities(run.dictionary, utterances()), out, LangOptions())
+
+    return run.stage("lang_probs", build, run.data_key, gmm)
+
+
+def copy_gmm(run: Run, stage: Output, target: Path, conf: Path) -> None:
+    """The model goes to `target`, and its `mfcc.conf` to `conf`."""
     for name in _MODEL_FILES:
         copy(stage / name, target / name)
+    run.mfcc.write(conf / "mfcc.conf", always=["sample_frequency"])

@@ -46,6 +46,7 @@ class Rung:
     def __init__(self, data: Dataset, lang: Lang, out: Path, workers: Workers, num_jobs: int = 1):
         self.corpus, self.lang, self.out, self.num_jobs = AlignedFrames(data, out, workers), lang, out, num_jobs
         self.failed: dict[str, str] = {}
+        self.summary = ""
 
     def read_model(self, source: Path) -> GmmModel:
         if (source / "phones.txt").exists():
@@ -66,13 +67,13 @@ class Rung:
         boosted = mixtures.boosted(pauses, options.boost_silence) if options.boost_silence != 1 else mixtures
         self.failed = self.corpus.align(self.lang.lexicon, model, boosted, options.alignment())
 
-    def grow_tree(self, old: GmmModel, front_end: FrontEnd, options: TreeOptions) -> GmmModel:
+    def grow_tree(self, old: GmmModel, front_end: FrontEnd, leaves: int, options: TreeOptions) -> GmmModel:
         """A tree from the current frames and alignment, with one Gaussian in each leaf. The alignment follows it."""
         corpus, context = self.corpus, options.context_opts
         free = self.lang.phone_list("context_indep")
         stats = corpus.tree_stats(old.transitions, context.context_width, context.central_position, free)
         merge_below = options.cluster_thresh if options.cluster_thresh >= 0 else None
-        tree = tree_for(stats, self.lang, old.transitions.topology, context.central_position, options.num_leaves, merge_below)
+        tree = tree_for(stats, self.lang, old.transitions.topology, context.central_position, leaves, merge_below)
         transitions = TransitionModel.build(old.transitions.topology, tree)
         pdfs = tree.pdfs(np.ascontiguousarray(stats.events[:, :-1]), np.ascontiguousarray(stats.events[:, -1:]))
 
@@ -100,21 +101,21 @@ class Rung:
                 model = self.update(before_update(iteration, model))
                 if iteration < options.num_iters - 1:
                     goal = first + (gaussians - first) * min(iteration, options.max_iter_inc) // options.max_iter_inc
-                    model = replace(model, mixtures=split(model.mixtures, self.counts, goal, options.power, rng))
+                    model = replace(model, mixtures=split(model.mixtures, self._counts, goal, options.power, rng))
                 advance(1)
         return model
 
     def update(self, model: GmmModel, min_count: float = 10) -> GmmModel:
         stats = self.corpus.accumulate(model)
-        self.counts = stats.mixtures.pdf_counts(model.mixtures)
-        self.log_likelihood = stats.mixtures.log_likelihood / self.counts.sum()
+        self._counts = stats.mixtures.pdf_counts(model.mixtures)
         transitions = model.transitions.reestimated(stats.transitions)
         return replace(model, mixtures=stats.mixtures.update(model.mixtures, min_count), transitions=transitions)
 
     def write(self, model: GmmModel) -> None:
-        corpus, sizes = self.corpus, (model.mixtures.num_pdfs, len(model.mixtures.weights))
-        alignments = corpus.alignments()
-        log.info("  %d pdfs, %d Gaussians; %d of %d utterances aligned", *sizes, len(alignments), len(corpus.data.items))
+        corpus, alignments = self.corpus, self.corpus.alignments()
+        sizes = f"{model.mixtures.num_pdfs} pdfs, {len(model.mixtures.weights)} Gaussians"
+        self.summary = f"{sizes}; {len(alignments)} of {len(corpus.data.items)} utterances aligned"
+        log.info("  %s", self.summary)
         model.write(self.out)
         copy(self.lang.folder / "phones.txt", self.out / "phones.txt")
         counts = np.bincount(model.transitions.pdf[1:], np.bincount(corpus.alignment, minlength=model.transitions.num_ids + 1)[1:])
@@ -147,13 +148,13 @@ def train_mono(rung: Rung, options: MonoOptions) -> None:
     rung.write(rung.iterate(model, options, options.totgauss))
 
 
-def train_deltas(rung: Rung, source: Path, options: DeltasOptions) -> None:
+def train_deltas(rung: Rung, source: Path, leaves: int, gaussians: int, options: DeltasOptions) -> None:
     old, front_end = rung.read_aligned(source), FrontEnd(options.cmvn_opts, options.delta_opts)
     rung.corpus.load_frames(front_end)
-    rung.write(rung.iterate(rung.grow_tree(old, front_end, options), options, options.totgauss))
+    rung.write(rung.iterate(rung.grow_tree(old, front_end, leaves, options), options, gaussians))
 
 
-def train_lda_mllt(rung: Rung, source: Path, options: LdaMlltOptions) -> None:
+def train_lda_mllt(rung: Rung, source: Path, leaves: int, gaussians: int, options: LdaMlltOptions) -> None:
     """Spliced frames, reduced by LDA and then rotated, again and again, to suit diagonal Gaussians."""
     corpus, old = rung.corpus, rung.read_aligned(source)
     front_end = FrontEnd(options.cmvn_opts, splice=options.splice_opts)
@@ -175,10 +176,10 @@ def train_lda_mllt(rung: Rung, source: Path, options: LdaMlltOptions) -> None:
 
     front_end = replace(front_end, matrix=corpus.workers.reduce(lda_stats, corpus.shards).lda(options.dim))
     corpus.load_frames(front_end)
-    rung.write(rung.iterate(rung.grow_tree(old, front_end, options), options, options.totgauss, rotate))
+    rung.write(rung.iterate(rung.grow_tree(old, front_end, leaves, options), options, gaussians, rotate))
 
 
-def train_sat(rung: Rung, source: Path, options: SatOptions) -> None:
+def train_sat(rung: Rung, source: Path, leaves: int, gaussians: int, options: SatOptions) -> None:
     """Speaker-adapted training: each speaker's frames go through an fMLLR transform of their own."""
     corpus, old = rung.corpus, rung.read_aligned(source)
 
@@ -190,7 +191,7 @@ def train_sat(rung: Rung, source: Path, options: SatOptions) -> None:
     corpus.load_frames(old.front_end, read_transforms(source))
     if not corpus.transforms:
         adapt(0, old)
-    model = rung.iterate(rung.grow_tree(old, old.front_end, options), options, options.totgauss, adapt)
+    model = rung.iterate(rung.grow_tree(old, old.front_end, leaves, options), options, gaussians, adapt)
     rung.write(replace(model, unadapted=corpus.accumulate(model, unadapted=True).mixtures.update(model.mixtures)))
 
 

@@ -37,7 +37,6 @@ class PcaOptions(Options):
 
 
 class UbmOptions(Options):
-    num_gauss: int = Field(512, ge=1)
     num_frames: int = Field(500_000, ge=1)
     """How many frames the UBM is grown on."""
     num_iters_init: int = Field(20, ge=1)
@@ -57,12 +56,16 @@ class ExtractorOptions(Options):
     online_cmvn_iextractor: bool = False
 
 
+def global_stats(data: Dataset, workers: Workers) -> np.ndarray:
+    return sum(workers.map(lambda shard: sum_stats(data.features[item.id] for item in shard), data.shards()), np.zeros(()))
+
+
 def train_pca(data: Dataset, cmvn: OnlineCmvnOptions, options: PcaOptions, workers: Workers) -> UbmInput:
-    global_stats = sum(workers.map(lambda shard: sum_stats(data.features[item.id] for item in shard), data.shards()))
+    overall = global_stats(data, workers)
     chosen = set(sorted((item.id for item in data.items), key=seed_of)[: options.max_utts])
 
     def spliced(item: Item) -> np.ndarray:
-        frames = run(OnlineCmvn(global_stats, cmvn), data.features[item.id])
+        frames = run(OnlineCmvn(overall, cmvn), data.features[item.id])
         return run(Splice(frames.shape[1], options.splice_opts), frames)[:: options.subsample]
 
     def of_shard(shard: list[Item]) -> LdaStats:
@@ -71,7 +74,7 @@ def train_pca(data: Dataset, cmvn: OnlineCmvnOptions, options: PcaOptions, worke
 
     stats = workers.reduce(of_shard, data.where(lambda item: item.id in chosen).shards())
     matrix = stats.pca(options.dim, options.normalize_variance, options.normalize_mean)
-    return UbmInput(global_stats, cmvn, options.splice_opts, matrix)
+    return UbmInput(overall, cmvn, options.splice_opts, matrix)
 
 
 def _ubm_stats(ubm: Mixtures, frames: np.ndarray) -> MixtureStats:
@@ -88,7 +91,7 @@ def _ubm_stats(ubm: Mixtures, frames: np.ndarray) -> MixtureStats:
     return stats
 
 
-def train_ubm(data: Dataset, source: UbmInput, options: UbmOptions, workers: Workers) -> Mixtures:
+def train_ubm(data: Dataset, source: UbmInput, gaussians: int, options: UbmOptions, workers: Workers) -> Mixtures:
     """Start from random frames as means, and grow by splitting over the first half of the iterations."""
 
     def frames_of(shard: list[Item]) -> np.ndarray:
@@ -97,14 +100,14 @@ def train_ubm(data: Dataset, source: UbmInput, options: UbmOptions, workers: Wor
     rng = np.random.default_rng(0)
     sample = np.concatenate(list(workers.map(frames_of, data.first_frames(options.num_frames * options.subsample).shards())))
     blocks = np.array_split(sample, 1 + len(sample) // _BLOCK)
-    count = int(np.clip(options.num_gauss * options.initial_gauss_proportion, 1, len(sample)))
+    count = int(np.clip(gaussians * options.initial_gauss_proportion, 1, len(sample)))
     means, variances = rng.choice(sample, count, replace=False).astype(float), sample.var(axis=0, dtype=float) + 1e-6
     ubm = Mixtures(np.array([0, count]), np.full(count, 1 / count), means, np.tile(variances, (count, 1)))
     with progress("UBM", options.num_iters_init + options.num_iters) as advance:
         for iteration in range(1, options.num_iters_init + 1):
             ubm = workers.reduce(partial(_ubm_stats, ubm), blocks).update(ubm)
             if iteration < options.num_iters_init:
-                goal = count + (options.num_gauss - count) * min(1, 2 * iteration / options.num_iters_init)
+                goal = count + (gaussians - count) * min(1, 2 * iteration / options.num_iters_init)
                 ubm = split(ubm, np.array([len(sample)], float), int(goal), 1, rng)
             advance(1)
         for _ in range(options.num_iters):

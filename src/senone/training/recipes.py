@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from filelock import FileLock, Timeout
 from pydantic import Field
@@ -13,19 +13,20 @@ from senone import __version__
 from senone.corpus.reading import read_corpus
 from senone.errors import SenoneError, require_extra, some
 from senone.io.files import StrPath, copy, write_bytes
-from senone.options import write_config
+from senone.options import flag, write_config
 from senone.recognize.layout import DESCRIPTION, FORMAT, read_description
 from senone.recognize.model import Model, load
 from senone.runtime.progress import log, report_to_stderr
 from senone.runtime.workers import local_workers
 from senone.training.chain_options import ChainOptions
 from senone.training.chain_recipe import SUBSAMPLING, ChainRecipe
-from senone.training.gmm_recipe import copy_gmm, gmm_ladder
+from senone.training.gmm_recipe import copy_gmm, gmm_ladder, lang_with_probabilities
+from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
 from senone.training.run import Run
 from senone.training.tuning import choose_acoustic_scale
 from senone.training.workspace import Output, Workspace
 
-Recipe = Literal["chain-lstm", "gmm"]
+Recipe = Literal["chain-lstm", "tanh", "gmm"]
 
 WORK = "work"
 _DECODING = {"min_active": 200, "max_active": 7000, "beam": 15, "lattice_beam": 6}
@@ -39,46 +40,70 @@ class TrainOptions(ChainOptions):
     """Of the network's hidden layers. By default it grows with the data."""
 
 
-def _gmm(run: Run, options: TrainOptions) -> Output:
-    gmm = gmm_ladder(run)
+class _Draft(NamedTuple):
+    """What a recipe hands to the last stage."""
+
+    assemble: Callable[[Path], None]
+    """Adds the acoustic model to a folder that has its graph and `lang` already."""
+    decoding: dict[str, Any]
+    graph: Output
+    parts: tuple[Output, ...] = ()
+
+
+def _gmm(run: Run, gmm: Output, lang: Output, options: TrainOptions) -> _Draft:
+    def assemble(model: Path) -> None:
+        copy_gmm(run, gmm, model / "am", model / "conf")
+
+    return _Draft(assemble, {"acoustic_scale": 0.06}, run.graph(lang, gmm, self_loop_scale=0.1))
+
+
+def _tanh(run: Run, gmm: Output, lang: Output, options: TrainOptions) -> _Draft:
+    """The network has the GMM's tree, so one graph serves it and the GMM's first pass."""
+    network = train_tanh_network(run, gmm, options.epochs, options.width)
 
     def assemble(model: Path) -> None:
-        copy_gmm(gmm, model / "am")
-        run.mfcc.write(model / "conf" / "mfcc.conf", always=["sample_frequency"])
+        copy_gmm(run, gmm, model / "align", model / "conf")
+        for name in ("tree", "final.mat", "splice_opts", "cmvn_opts"):
+            copy(network / name, model / "am" / name)
+        keep_best_checkpoint(network, model, run)
 
-    return _finish(run, assemble, {"acoustic_scale": 0.07}, run.graph(gmm, self_loop_scale=0.1), gmm)
+    return _Draft(assemble, {"acoustic_scale": 0.1}, run.graph(lang, gmm, self_loop_scale=0.1), (network,))
 
 
-def _chain_lstm(run: Run, options: TrainOptions) -> Output:
-    gmm = gmm_ladder(run)
+def _chain_lstm(run: Run, gmm: Output, lang: Output, options: TrainOptions) -> _Draft:
     chain = ChainRecipe(run, gmm, ChainOptions.among(dict(options)), options.epochs, options.width)
 
     def assemble(model: Path) -> None:
         chain.assemble(model)
-        copy_gmm(gmm, model / "align")
-        run.mfcc.write(model / "align" / "mfcc.conf", always=["sample_frequency"])
+        copy_gmm(run, gmm, model / "align", model / "align")
 
-    decoding = {"acoustic_scale": 1.0, "frame_subsampling_factor": SUBSAMPLING}
-    return _finish(run, assemble, decoding, run.graph(chain.tree, self_loop_scale=1), gmm, chain.network, chain.extractor)
-
-
-_RECIPES: dict[str, Callable[[Run, TrainOptions], Output]] = {"gmm": _gmm, "chain-lstm": _chain_lstm}
+    decoding = {"acoustic_scale": 1.2, "frame_subsampling_factor": SUBSAMPLING}
+    return _Draft(assemble, decoding, run.graph(lang, chain.tree, self_loop_scale=1), (chain.network, chain.extractor, chain.tree))
 
 
-def _finish(run: Run, assemble: Callable[[Path], None], decoding: dict[str, Any], graph: Output, *parts: Output) -> Output:
-    """The last stage: a whole model, with its LM weight chosen on the held-out utterances."""
+_RECIPES = {"gmm": _gmm, "tanh": _tanh, "chain-lstm": _chain_lstm}
+_USES = {"gmm": set(), "tanh": {"epochs", "width"}, "chain-lstm": set(TrainOptions.model_fields) - {"recipe"}}
+
+
+def _stages(run: Run, options: TrainOptions) -> Output:
+    """The GMM ladder, the recipe, and then a whole model, with its LM weight chosen on the held-out utterances."""
+    run.check()
+    gmm = gmm_ladder(run)
+    lang = lang_with_probabilities(run, gmm)
+    draft = _RECIPES[options.recipe](run, gmm, lang, options)
+    settings = _DECODING | draft.decoding | {"endpoint.silence_phones": ":".join(map(str, run.lang.phone_list("silence")))}
 
     def build(model: Path) -> None:
-        assemble(model)
-        copy(graph.folder, model / "graph")
-        copy(run.lang_stage.folder, model / "lang")
-        silence = {"endpoint.silence_phones": ":".join(map(str, run.lang.phone_list("silence")))}
-        write_config(model / "conf" / "model.conf", _DECODING | decoding | silence)
+        copy(draft.graph.folder, model / "graph")
+        copy(lang.folder, model / "lang")
+        write_config(model / "conf" / "model.conf", settings)
+        draft.assemble(model)
         scale, errors = choose_acoustic_scale(model, run.held_out, run.workers)
-        write_config(model / "conf" / "model.conf", _DECODING | decoding | {"acoustic_scale": scale} | silence)
+        write_config(model / "conf" / "model.conf", settings | {"acoustic_scale": scale})
         write_bytes(model / "held_out.txt", f"{errors.line()}\n".encode())
 
-    return run.stage("model", build, graph, *parts, run.data_key, decoding, [utterance.id for utterance in run.held_out])
+    held_out = [utterance.id for utterance in run.held_out]
+    return run.stage("model", build, options.recipe, gmm, lang, draft.graph, *draft.parts, run.data_key, settings, held_out)
 
 
 def _claim(out: Path, overwrite: bool) -> None:
@@ -131,8 +156,8 @@ def train(
         raise SenoneError("give --lm or --lm-text, not both")
     if chosen.recipe != "gmm":
         require_extra("train", f"the {chosen.recipe} recipe", "torch")
-    elif idle := [name for name in options if name != "recipe" and getattr(chosen, name) != getattr(TrainOptions(), name)]:
-        raise SenoneError(f"the gmm recipe trains no network, so it has no use for {some(idle)}")
+    if idle := sorted(chosen.model_dump(exclude_defaults=True).keys() - _USES[chosen.recipe] - {"recipe"}):
+        raise SenoneError(f"the {chosen.recipe} recipe has no use for {some(map(flag, idle))}")
     transcribed = read_corpus(Path(corpus), channel).transcribed()
     if not transcribed.utterances:
         raise SenoneError("has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or a `text` file", corpus)
@@ -142,9 +167,7 @@ def train(
     try:
         with FileLock(folder / WORK / ".lock", timeout=0), report_to_stderr() if progress else nullcontext(), local_workers(jobs) as workers:
             run = Run(transcribed, *sources, Workspace(folder / WORK), workers)  # type: ignore[call-arg, arg-type]
-            run.check()
-            model = _RECIPES[chosen.recipe](run, chosen)
-            given = chosen.model_dump(exclude={"recipe"}) if chosen.recipe != "gmm" else {}
+            model, given = _stages(run, chosen), chosen.model_dump(include=_USES[chosen.recipe])
             _publish(model, folder, {"recipe": chosen.recipe, "options": given, "hours": round(run.sizes.hours, 3)})
             run.report(folder / WORK / "skipped.txt")
             log.info("the model is in %s", folder)

@@ -17,7 +17,7 @@ from senone.graph.lang import Lang
 from senone.graph.prepare_lang import LangOptions, prepare_lang
 from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
-from senone.io.files import copy, digest
+from senone.io.files import copy, digest, require_files
 from senone.io.kaldi import read_object
 from senone.io.text import read_lines, write_lines
 from senone.lang.dictionary import Dictionary
@@ -82,7 +82,7 @@ class Run:
         return MfccOptions(sample_frequency=self.rate, use_energy=False)
 
     @cached_property
-    def lang_stage(self) -> Output:
+    def dictionary(self) -> Dictionary:
         if self.lexicon:
             pronunciations = read_lexicon(self.lexicon)
         else:
@@ -90,8 +90,11 @@ class Run:
             lines = [*self.texts.values(), *(line for _, line in (read_lines(self.lm_text) if self.lm_text else ()))]
             words = {word for line in lines for word in plain_words(line) if word[0] not in "<["}
             pronunciations = letter_lexicon(sorted(words))
-        dictionary = Dictionary.from_lexicon(pronunciations)
-        return self.stage("lang", lambda out: prepare_lang(dictionary, out, LangOptions()), dictionary)
+        return Dictionary.from_lexicon(pronunciations)
+
+    @cached_property
+    def lang_stage(self) -> Output:
+        return self.stage("lang", lambda out: prepare_lang(self.dictionary, out, LangOptions()), self.dictionary)
 
     @cached_property
     def lang(self) -> Lang:
@@ -167,9 +170,7 @@ class Run:
 
     def check(self) -> None:
         """Meet every fault of the inputs before the long stages."""
-        for path in (self.lm, self.lm_text):
-            if path and not path.is_file():
-                raise SenoneError("no such file", path)
+        require_files(*filter(None, (self.lm, self.lm_text)))
         self.lang_stage, self.lm and self.grammar, self.data, self.grammar  # noqa: B018
         speakers = len(self.data.speakers())
         log.info("%d utterances by %d speakers, %.2f hours", len(self.data.items), speakers, self.sizes.hours)
@@ -181,15 +182,15 @@ class Run:
             report_skipped(self.skipped, listing)
             log.warning("%d utterances were left out of training; %s lists them", len(self.skipped), listing)
 
-    def graph(self, model: Output, self_loop_scale: float) -> Output:
+    def graph(self, lang: Output, model: Output, self_loop_scale: float) -> Output:
         """HCLG for the `tree` and the transitions of `final.mdl` in a stage's folder."""
 
         def build(out: Path) -> None:
             tree, transitions = read_object(model / "tree", Tree.read), read_object(model / "final.mdl", TransitionModel.read)
-            graph = decoding_graph(self.lang, read_fst(self.grammar / "G.fst"), tree, transitions, self_loop_scale)
+            graph = decoding_graph(Lang(lang.folder), read_fst(self.grammar / "G.fst"), tree, transitions, self_loop_scale)
             log.info("  %d arcs", len(graph.arcs))
             write_fst(out / "HCLG.fst", graph, "const")
             for name in GRAPH_FILES:
-                copy(self.lang_stage / name, out / name)
+                copy(lang / name, out / name)
 
-        return self.stage("graph", build, self.lang_stage, self.grammar, model, self_loop_scale)
+        return self.stage("graph", build, lang, self.grammar, model, self_loop_scale)

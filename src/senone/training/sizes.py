@@ -42,6 +42,18 @@ class Sizes:
         return self._scaled(210, 0.25, 96, 448, 32)
 
     @property
+    def tanh_width(self) -> int:
+        return self._scaled(320, 0.2, 128, 1024, 32)
+
+    @property
+    def tanh_layers(self) -> int:
+        return self._scaled(2.4, 0.15, 2, 5)
+
+    @property
+    def tanh_epochs(self) -> int:
+        return self._scaled(8, -0.25, 5, 10)
+
+    @property
     def epochs(self) -> int:
         return self._scaled(24, -0.1, 12, 30)
 

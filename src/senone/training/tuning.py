@@ -39,9 +39,9 @@ class _Sweep:
 
     verb = "choosing the LM weight"
 
-    def __init__(self, decoder: Decoder):
+    def __init__(self, decoder: Decoder, factors: np.ndarray):
         self.decoder, self.acoustics = decoder, decoder.acoustics
-        self.scales = decoder.options.acoustic_scale / _FACTORS
+        self.scales = decoder.options.acoustic_scale / factors
         self.errors: list[list[Errors]] = []
 
     def job(self, text: str | None) -> Job:
@@ -62,14 +62,22 @@ class _Sweep:
         return Job(sweep, decoder.transcript)
 
 
+def _sweep(model: Path, held_out: Sequence[Utterance], workers: Workers, factors: np.ndarray) -> tuple[np.ndarray, list[Errors]]:
+    sweep = _Sweep(load(model).decoder, factors)
+    list(process(sweep, held_out, workers))
+    return sweep.scales, [sum(column, Errors()) for column in zip(*sweep.errors, strict=True)]
+
+
+def held_out_errors(model: Path, held_out: Sequence[Utterance], workers: Workers) -> Errors:
+    return _sweep(model, held_out, workers, np.ones(1))[1][0]
+
+
 def choose_acoustic_scale(model: Path, held_out: Sequence[Utterance], workers: Workers) -> tuple[float, Errors]:
     """The best of some scales around the model's own, and the errors at it. The LM's weight is its inverse."""
-    sweep = _Sweep(load(model).decoder)
-    list(process(sweep, held_out, workers))
-    totals = [sum(column, Errors()) for column in zip(*sweep.errors, strict=True)]
+    scales, totals = _sweep(model, held_out, workers, _FACTORS)
     counts = np.array([errors.total for errors in totals], float)
     # Counts on little data are noisy: neighbours vote too, and a step from the middle must gain half an error.
     smoothed = np.convolve(np.pad(counts, 1, "edge"), [0.25, 0.5, 0.25], "valid")
     best = int(np.argmin(smoothed + 0.5 * np.abs(np.arange(len(counts)) - len(counts) // 2)))
-    log.info("  LM weight %.2f: held-out %s", 1 / sweep.scales[best], totals[best].line())
-    return round(float(sweep.scales[best]), 4), totals[best]
+    log.info("  LM weight %.2f: held-out %s", 1 / scales[best], totals[best].line())
+    return round(float(scales[best]), 4), totals[best]

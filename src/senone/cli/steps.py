@@ -1,0 +1,97 @@
+"""`senone steps`: Kaldi's way of passing options, `--name value`, onto a step's function and its options class."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+from senone.errors import SenoneError
+from senone.options import Options, flag, option_words, read_config
+from senone.runtime.workers import local_workers
+from senone.steps.index import STEPS
+from senone.steps.placement import Placement
+
+_PREFIX_OR_SUFFIX = re.compile(r"^(\./)?(steps|utils)/|\.(sh|py|pl)$")
+_SUPPLIED = ("options", "workers", "placement")
+
+
+def _step(name: str) -> Callable[..., None]:
+    if name not in STEPS:
+        raise SenoneError(f"there is no step named {name}: `senone steps` lists them")
+    module, _, function = STEPS[name].partition(":")
+    return getattr(import_module(f"senone.steps.{module}"), function)
+
+
+def _usage(name: str, step: Callable[..., None]) -> str:
+    parameters = [p for p in inspect.signature(step).parameters.values() if p.name not in _SUPPLIED]
+    names = (p.name.upper() if p.default is p.empty else f"[{p.name.upper()}]" for p in parameters)
+    return f"senone steps {name} [options] {' '.join(names)}"
+
+
+def _help(name: str, step: Callable[..., None], kinds: Sequence[type[Options]]) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, Options | tuple):
+            return '"' + (option_words(value, all=True) if isinstance(value, Options) else " ".join(map(str, value))) + '"'
+        return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+    rows = {flag(key): shown(field.default) for kind in kinds for key, field in kind.model_fields.items()} | {"--config": "FILE"}
+    listed = "\n".join(f"  {option:32}{default}".rstrip() for option, default in rows.items())
+    return f"Usage: {_usage(name, step)}\n\n{inspect.getdoc(step)}\n\nOptions, with their defaults:\n{listed}"
+
+
+def _split(words: list[str], switches: set[str]) -> tuple[dict[str, Any], list[str]]:
+    """The options and the other arguments. A true-or-false option may stand without its value."""
+    given: dict[str, Any] = {}
+    positional = []
+    while words:
+        word = words.pop(0)
+        if not word.startswith("--"):
+            positional.append(word)
+            continue
+        name, equals, value = word[2:].partition("=")
+        name = name.replace("-", "_")
+        if not equals and name in switches and words[:1] not in (["true"], ["false"]):
+            value = "true"
+        elif not equals:
+            if not words:
+                raise SenoneError(f"{word} needs a value")
+            value = words.pop(0)
+        given[name] = value
+    if config := given.pop("config", None):
+        given = read_config(Path(config)) | given
+    # As in Kaldi's scripts, an empty value leaves an option unset.
+    return {name: value for name, value in given.items() if getattr(value, "value", value) != "" or name.endswith("_iters")}, positional
+
+
+def steps(*words: str) -> int:
+    """Run the stand-in for one of Kaldi's scripts."""
+    if not words or words[0] in ("--help", "-h"):
+        print("Usage: senone steps NAME [options] ARGS...\n\nEach stands in for Kaldi's steps/NAME.sh or utils/NAME.sh:")
+        print("\n".join(f"  {name}" for name in STEPS))
+        return 0
+    name = _PREFIX_OR_SUFFIX.sub("", words[0])
+    step = _step(name)
+    hints, signature = get_type_hints(step), inspect.signature(step)
+    kinds = [hints.get("options", Options), Placement]
+    if "--help" in words or "-h" in words:
+        print(_help(name, step, kinds))
+        return 0
+
+    given, positional = _split(list(words[1:]), {key for key, field in kinds[0].model_fields.items() if isinstance(field.default, bool)})
+    placement = Placement.among(given)
+    options = kinds[0].checked({key: value for key, value in given.items() if key not in Placement.model_fields})
+    parameters = [p for p in signature.parameters.values() if p.name not in _SUPPLIED]
+    if not sum(p.default is p.empty for p in parameters) <= len(positional) <= len(parameters):
+        raise SenoneError(f"{len(positional)} arguments were given; the usage is: {_usage(name, step)}")
+    arguments = {}
+    for parameter, word in zip(parameters, positional, strict=False):
+        kind = (*get_args(hints[parameter.name]), hints[parameter.name])[0]
+        if kind is int and not (word.isdecimal() and int(word) > 0):
+            raise SenoneError(f"{parameter.name.upper()} must be a whole number above 0, not {word!r}")
+        arguments[parameter.name] = kind(word)
+    with local_workers(placement.most_cores) as workers:
+        supplied = {"options": options, "workers": workers, "placement": placement}
+        step(**arguments, **{key: value for key, value in supplied.items() if key in signature.parameters})
+    return 0

@@ -1,0 +1,59 @@
+"""Pronunciation and silence probabilities from alignments (Chen, Xu, Wu, Povey and Khudanpur, 2015).
+
+A pronunciation's probability is relative to its word's commonest. The chance of a pause between two words is
+that after the first, times a correction for the second: how much more often a pause came before it than its
+predecessors would suggest.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from senone.lang.dictionary import Dictionary
+from senone.lang.lexicon import Pauses
+from senone.lang.symbols import SENTENCE_END, SENTENCE_START
+
+Spoken = tuple[str, tuple[str, ...]]
+"""A word and its phones."""
+
+_START: Spoken = SENTENCE_START, ()
+_END: Spoken = SENTENCE_END, ()
+_PRIOR_COUNT = 2
+
+
+def with_probabilities(dictionary: Dictionary, utterances: Iterable[tuple[Sequence[Spoken], Sequence[bool]]]) -> Dictionary:
+    """Each utterance is its words, and whether there is a pause in each gap, the two ends included."""
+    gaps = Counter[tuple[Spoken, bool, Spoken]]()
+    for words, paused in utterances:
+        gaps.update(zip([_START, *words], paused, [*words, _END], strict=True))
+    said, pauses_after = Counter[Spoken](), Counter[Spoken]()
+    for (before, paused_here, _), count in gaps.items():
+        said[before] += count
+        pauses_after[before] += count * paused_here
+    overall = (pauses_after.total() + 1) / (said.total() + 2)
+
+    def after(spoken: Spoken) -> float:
+        return (pauses_after[spoken] + _PRIOR_COUNT * overall) / (said[spoken] + _PRIOR_COUNT)
+
+    seen, expected = Counter[tuple[Spoken, bool]](), dict[tuple[Spoken, bool], float]()
+    for (before, paused_here, following), count in gaps.items():
+        seen[following, paused_here] += count
+        for pause, chance in ((True, after(before)), (False, 1 - after(before))):
+            expected[following, pause] = expected.get((following, pause), 0) + count * chance
+
+    def pauses(ending: Spoken, beginning: Spoken) -> Pauses:
+        corrections = ((seen[beginning, p] + _PRIOR_COUNT) / (expected.get((beginning, p), 0) + _PRIOR_COUNT) for p in (True, False))
+        return Pauses(after(ending), *corrections)
+
+    commonest = Counter[str]()
+    for (word, _), count in said.items():
+        commonest[word] = max(commonest[word], count)
+    entries = [
+        entry._replace(
+            # A word that was never said keeps what the lexicon gave it.
+            probability=(said[entry[:2]] + 1) / (commonest[entry.word] + 1) if commonest[entry.word] else entry.probability,
+            pauses=pauses(entry[:2], entry[:2]),
+        )
+        for entry in dictionary.pronunciations
+    ]
+    return replace(dictionary, pronunciations=entries, sentence_pauses=pauses(_START, _END))

@@ -1,0 +1,188 @@
+"""What a file or a folder is, found out from its content."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from senone.corpus.data_dir import is_data_dir
+from senone.corpus.reading import read_corpus
+from senone.errors import SenoneError, UtteranceError
+from senone.fst.files import MAGIC, Header, parse_fst
+from senone.gmm.extractor import Extractor
+from senone.gmm.mixtures import Mixtures
+from senone.hmm.topology import Topology
+from senone.hmm.transitions import TransitionModel
+from senone.hmm.tree import Tree
+from senone.io.audio import SUFFIXES, AudioSource
+from senone.io.kaldi import Reader
+from senone.io.tables import contents, read_ark
+from senone.lang.ngram import NgramModel
+from senone.lang.symbols import SymbolTable, is_disambiguation
+from senone.lattice.files import parse_lattice
+from senone.nnet.files import NetworkModel, read_nnet2, read_nnet3
+from senone.nnet.lowering import lower
+from senone.nnet.network import Network
+from senone.nnet.plan import make_plan
+from senone.recognize.layout import Layout, read_description
+
+Facts = dict[str, object]
+
+
+def describe(path: Path) -> Facts:
+    if path.is_dir():
+        return _folder(path)
+    if path.suffix.lower() in SUFFIXES:
+        rate, duration = AudioSource.file(path).header()
+        return {"type": "audio", "sample rate": rate, "seconds": round(duration, 3)}
+    if {".arpa", ".lm"} & set(path.suffixes):
+        orders = NgramModel.read(path).orders
+        return {"type": "ARPA language model"} | {f"{n}-grams": len(order.words) for n, order in enumerate(orders, 1)}
+    return Reader(contents(path), path).parse(lambda reader: _object(reader, path))
+
+
+def _object(reader: Reader, path: Path) -> Facts:
+    reader.check(not reader.at_end(), "is empty")
+    if reader.data[:4] == MAGIC:
+        return _fst(reader)
+    parsers: dict[str, Callable[[Reader], Facts]] = {
+        "<TransitionModel>": _acoustic_model,
+        "<Nnet3>": lambda reader: {"type": "raw nnet3 network"} | _network(read_nnet3(reader)),
+        "<Nnet>": lambda reader: {"type": "raw nnet2 network"} | _network(read_nnet2(reader)),
+        "<DiagGMM>": lambda reader: {"type": "diagonal GMM"} | _mixtures(Mixtures.read(reader)),
+        "<Topology>": lambda reader: {"type": "HMM topology", "phones": len(Topology.read(reader).hmms)},
+        "<IvectorExtractor>": _extractor,
+        "ContextDependency": _tree,
+    } | dict.fromkeys(("FM", "DM", "CM", "CM2", "CM3", "FV", "DV", "["), _array)
+    return parsers[reader.peek()](reader) if reader.peek() in parsers else _archive(path)
+
+
+def _array(reader: Reader) -> Facts:
+    shape = reader.stored_array().shape
+    return {"type": "matrix", "rows": shape[0], "columns": shape[1]} if len(shape) == 2 else {"type": "vector", "dim": shape[0]}
+
+
+def _archive(path: Path) -> Facts:
+    kinds: dict[str, Callable[[Reader], int]] = {
+        "matrices or vectors": lambda reader: len(reader.stored_array()),
+        "integer lists, such as alignments": lambda reader: len(reader.table_integers()),
+        "lattices": lambda reader: len(parse_lattice(reader).arcs),
+        "FSTs": lambda reader: len(parse_fst(reader).arcs),
+    }
+    for (kind, size), unit in zip(kinds.items(), ("rows", "frames", "arcs", "arcs"), strict=True):
+        with suppress(SenoneError):
+            sizes = [value for _, value in read_ark(path, size)]
+            return {"type": f"archive of {kind}", "entries": len(sizes), unit: sum(sizes)}
+    raise SenoneError("is damaged, or is none of the kinds of file that senone knows", path)
+
+
+def _fst(reader: Reader) -> Facts:
+    header = Header.read(Reader(reader.data, reader.name))
+    if header.kind not in ("vector", "const") or header.arc_type != "standard":
+        return {"type": f"FST ({header.kind}, {header.arc_type} arcs), which senone can't use"}
+    fst = parse_fst(reader)
+    return {"type": f"FST ({header.kind})", "states": fst.num_states, "arcs": len(fst.arcs)}
+
+
+def _tree(reader: Reader) -> Facts:
+    tree = Tree.read(reader)
+    return {"type": "decision tree", "pdfs": tree.num_pdfs, "context width": tree.width, "central position": tree.centre}
+
+
+def _extractor(reader: Reader) -> Facts:
+    gaussians, features, dim = Extractor.read(reader).projections.shape
+    return {"type": "i-vector extractor", "ivector dim": dim, "feature dim": features, "Gaussians": gaussians}
+
+
+def _mixtures(mixtures: Mixtures) -> Facts:
+    count = len(mixtures.weights)
+    return {"feature dim": mixtures.dim, "Gaussians": count, "parameters": count * (2 * mixtures.dim + 1)}
+
+
+def _network(network: Network) -> Facts:
+    program = lower(network)
+    (left, right), plan = program.context, make_plan(program)
+    kinds = Counter(component.kind.replace("Component", "") for component in network.components.values())
+    recurrence = "backwards" if plan.recurs_backwards else "forwards" if any(stage.lags for stage in plan.stages) else "none"
+    return {f"{name} dim": dim for name, dim in sorted(network.input_dims().items())} | {
+        "output dim": plan.ops[plan.outputs["output"].op].dim,
+        "left context": left,
+        "right context": right,
+        "recurrence": recurrence,
+        "parameters": network.num_parameters,
+        "components": ", ".join(f"{count} {kind}" for kind, count in kinds.items()),
+    }
+
+
+def _acoustic_model(reader: Reader) -> Facts:
+    transitions = TransitionModel.read(reader)
+    facts: Facts = {"pdfs": transitions.num_pdfs, "phones": len(transitions.topology.hmms), "transition ids": transitions.num_ids}
+    if reader.at_end():
+        return {"type": "transition model"} | facts
+    if reader.peek() == "<DIMENSION>":
+        return {"type": "GMM acoustic model"} | facts | _mixtures(Mixtures.read(reader))
+    model = NetworkModel.read_after(transitions, reader)
+    family = "nnet2" if model.nnet2 else "nnet3 chain" if transitions.topology.has_loop_pdfs else "nnet3"
+    return {"type": f"{family} acoustic model"} | facts | _network(model.network)
+
+
+def _symbols(folder: Path) -> Facts:
+    tables = {name: SymbolTable.read(folder / f"{name}.txt") for name in ("words", "phones") if (folder / f"{name}.txt").exists()}
+    special = ("<eps>", "<s>", "</s>")
+    return {name: sum(s not in special and not is_disambiguation(s) for s in table.ids) for name, table in tables.items()}
+
+
+def _graph(folder: Path) -> Facts:
+    return _symbols(folder) | {f"graph {name}": value for name, value in describe(folder / "HCLG.fst").items() if name != "type"}
+
+
+def _model_folder(folder: Path) -> Facts:
+    layout, description = Layout(folder), read_description(folder)
+    origin = "senone model" if description else "Vosk model" if layout.am != folder else "Kaldi experiment folder"
+    facts: Facts = {"type": "Kaldi online folder" if layout.online_config and layout.am == folder else origin}
+    facts |= {key: description[key] for key in ("recipe", "hours") if key in description}
+    facts |= {("acoustic model" if name == "type" else name): value for name, value in describe(layout.model).items()}
+    if layout.online_config or any((folder / name).exists() for name in ("conf/mfcc.conf", "conf/fbank.conf", "mfcc.conf")):
+        setup = layout.online_setup()
+        features = f"{setup.features.dim} {type(setup.features).__name__.removesuffix('Options').lower()}"
+        facts |= {"features": features + ", online CMVN" * bool(setup.cmvn), "sample rate": int(setup.features.sample_frequency)}
+        facts |= {"ivector dim": setup.ivectors.extractor.dim} if setup.ivectors else {}
+    facts |= {name.replace("_", " "): layout.settings[name].value for name in ("frame_subsampling_factor", "acoustic_scale") if name in layout.settings}
+    try:
+        graph = layout.graph
+    except SenoneError as error:
+        return facts | {"graph": str(error).partition(": ")[2]}
+    return facts | _graph(graph)
+
+
+def _corpus(folder: Path) -> Facts:
+    corpus, seconds = read_corpus(folder), 0.0
+    faults = dict(corpus.skipped)
+    for utterance in corpus.utterances:
+        try:
+            seconds += (utterance.end or utterance.recording.source.header()[1]) - utterance.start
+        except UtteranceError as error:
+            faults[utterance.id] = str(error)
+    return {
+        "type": "Kaldi data directory" if is_data_dir(folder) else "folder of audio",
+        "utterances": len(corpus.utterances),
+        "with transcripts": len(corpus.transcribed().utterances),
+        "speakers": len({utterance.speaker for utterance in corpus.utterances}),
+        "hours": round(seconds / 3600, 3),
+    } | {f"unusable {name}": reason for name, reason in faults.items()}
+
+
+def _folder(folder: Path) -> Facts:
+    def has(*names: str) -> bool:
+        return any((folder / name).exists() for name in names)
+
+    if has("final.mdl", "am/final.mdl", "senone.json"):
+        return _model_folder(folder)
+    if has("HCLG.fst"):
+        return {"type": "graph folder"} | _graph(folder)
+    if has("L.fst"):
+        return {"type": "lang folder"} | _symbols(folder) | {"language model": "G.fst" if has("G.fst") else "none"}
+    for name in ("final.ie", "final.dubm", "ali.1.gz", "lat.1.gz"):
+        if has(name):
+            return describe(folder / name) | {"described": name}
+    return _corpus(folder)

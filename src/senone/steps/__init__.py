@@ -1,0 +1,1 @@
+"""Stand-ins for Kaldi's scripts, with their arguments, options and output files."""

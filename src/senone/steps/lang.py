@@ -1,0 +1,17 @@
+"""Steps for `lang` folders."""
+
+from pathlib import Path
+
+from senone.graph import prepare_lang as stage
+from senone.lang import symbols
+from senone.lang.dictionary import Dictionary
+
+
+def prepare_lang(dict_dir: Path, oov_word: str, tmp_dir: Path, lang: Path, *, options: stage.LangOptions) -> None:
+    """Make the folder LANG from DICT_DIR. TMP_DIR is not needed, and is left alone."""
+    stage.prepare_lang(Dictionary.read(dict_dir, oov_word), lang, options)
+
+
+def check_phones_compatible(phones1: Path, phones2: Path) -> None:
+    """Fail unless two phones.txt agree on all but their disambiguation symbols."""
+    symbols.check_phones_compatible(phones1, phones2)

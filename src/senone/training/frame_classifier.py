@@ -1,0 +1,142 @@
+"""Cross-entropy on single frames: training passes, diagnostics, and the best blend of networks."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from senone.errors import SenoneError
+from senone.nnet.examples import ExampleArchive, Examples
+from senone.nnet.lowering import lower
+from senone.nnet.network import Network
+from senone.nnet.plan import make_plan
+from senone.nnet.preconditioning import PreconditionedNetwork, Sgd
+from senone.nnet.tanh_network import blend, output_position, trained_layers
+from senone.nnet.torch_backend import TorchNetwork
+from senone.runtime.workers import Workers
+from senone.training.descent import Descent, Totals
+
+_BLOCK = 1000
+_MINIBATCHES_AT_ONCE = 16
+_LBFGS_STEPS = 10
+
+
+class _LabelLoss(torch.autograd.Function):
+    """Minus the log-probability of the labels, straight from the logits. A label's outputs are `members`."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, members: Tensor, present: Tensor) -> Tensor:
+        probabilities = logits.softmax(1).clamp_(min=1e-20)
+        own = probabilities.gather(1, members) * present
+        total = own.sum(1, keepdim=True)
+        ctx.save_for_backward(probabilities.scatter_add_(1, members, -own / total))
+        return -total.log().sum()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        (gradient,) = ctx.saved_tensors
+        return gradient if scale == 1 else gradient * scale, None, None
+
+
+class FrameClassifier:
+    """An nnet2 network that ends in a softmax, and maybe in sums over groups of its outputs."""
+
+    def __init__(self, network: Network, preconditioned: bool = False, probe: bool = False):
+        """With `probe`, the hidden layers' outputs are computed too."""
+        names, position = list(network.components), output_position(network)
+        self._logits = names[position]
+        self.hidden = [name for name in names if network.components[name].kind == "TanhComponent"]
+        self.backend = (PreconditionedNetwork if preconditioned else TorchNetwork)(network)
+        self._plan = make_plan(lower(network, [self._logits, *(self.hidden if probe else ())], training=True))
+        self._dim = network.input_dims()["input"]
+        ones = np.ones(len(network.components[self._logits].fields["BiasParams"]), np.int32)
+        sizes = network.components[names[-1]].fields.get("Sizes", ones)
+        places = np.arange(sizes.max())
+        self._present = torch.from_numpy((places < sizes[:, None]).astype(np.float32))
+        self._members = torch.from_numpy((np.cumsum(sizes) - sizes)[:, None] + np.minimum(places, sizes[:, None] - 1))
+        self._pdf_of = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes))
+
+    def outputs(self, examples: Examples) -> dict[str, Tensor]:
+        (first, last), centre, (_, window, dim) = self._plan.inputs["input"], examples.left_context, examples.frames.shape
+        fits = dim + examples.speakers.shape[1] == self._dim and -first <= centre < window - last
+        if not fits or not 0 <= examples.labels.min() <= examples.labels.max() < len(self._members):
+            raise SenoneError("the examples don't fit the network: their features, context or tree differ")
+        frames = examples.frames[:, centre + first : centre + last + 1].transpose(1, 0, 2)
+        if examples.speakers.size:
+            frames = np.concatenate([frames, np.broadcast_to(examples.speakers, (len(frames), *examples.speakers.shape))], axis=2)
+        return {name: value[0] for name, value in self.backend.run(self._plan, {"input": torch.from_numpy(frames)}).items()}
+
+    def _loss_of(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return _LabelLoss.apply(logits, self._members[labels], self._present[labels])
+
+    def loss(self, examples: Examples) -> tuple[Tensor, Totals]:
+        loss = self._loss_of(self.outputs(examples)[self._logits], torch.from_numpy(examples.labels))
+        return loss, Totals(len(examples.labels), -loss.item())
+
+    def evaluate(self, examples: Examples, workers: Workers) -> Totals:
+        """The log-probability, with the accuracy as the auxiliary figure."""
+
+        @torch.no_grad()
+        def of_block(block: Examples) -> Totals:
+            logits, labels = self.outputs(block)[self._logits], torch.from_numpy(block.labels)
+            by_pdf = torch.zeros(len(labels), len(self._members)).index_add_(1, self._pdf_of, logits.softmax(1))
+            return Totals(len(labels), -self._loss_of(logits, labels).item(), int((by_pdf.argmax(1) == labels).sum()))
+
+        return workers.reduce(of_block, _blocks(examples, _BLOCK))
+
+
+def _blocks(examples: Examples, size: int) -> Iterator[Examples]:
+    return (examples.select(slice(first, first + size)) for first in range(0, len(examples.labels), size))
+
+
+def train_pass(network: Network, archive: Path, minibatch: int, buffer: int, seed: list[int]) -> Totals:
+    """Train `network` in place, once through an archive, at the learning rates of its components."""
+    classifier, examples = FrameClassifier(network, preconditioned=True), ExampleArchive(archive)
+    parameters = classifier.backend.parameters
+    optimisers = {key: Sgd(value.detach(), network.components[key[0]].fields["LearningRate"]) for key, value in parameters.items()}
+    descent, totals = Descent(parameters, optimisers, classifier.loss, Workers()), Totals()
+    draws = np.random.default_rng(seed).random(len(examples))
+    order = np.argsort(np.arange(len(draws)) + buffer * draws if buffer else draws)
+    for first in range(0, len(order), minibatch * _MINIBATCHES_AT_ONCE):
+        for block in _blocks(examples.read(order[first : first + minibatch * _MINIBATCHES_AT_ONCE]), minibatch):
+            totals.merge(descent.step([block], 1))
+    return totals
+
+
+@torch.no_grad()
+def average_slopes(network: Network, examples: Examples) -> list[np.ndarray]:
+    """Of each hidden layer's units."""
+    classifier = FrameClassifier(network, probe=True)
+    outputs = classifier.outputs(examples)
+    return [(1 - outputs[name].square().mean(0)).numpy() for name in classifier.hidden]
+
+
+def best_blend(networks: list[Network], examples: Examples, workers: Workers) -> tuple[Network, np.ndarray]:
+    """The weight of each network in each layer that gives `examples` the highest probability, by L-BFGS.
+
+    For one network, that is the best scale for each layer: shrinking.
+    """
+    from scipy.optimize import minimize
+
+    shape = len(networks), len(trained_layers(networks[0]))
+
+    def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        network = blend(networks, weights.reshape(shape))
+        classifier = FrameClassifier(network)
+        descent = Descent(classifier.backend.parameters, {}, classifier.loss, workers)
+        gradients, totals = descent.gradients(list(_blocks(examples, _BLOCK)))
+        layer_of, slopes = {name: i for i, name in enumerate(dict.fromkeys(name for name, _ in gradients))}, np.zeros(shape)
+        for (name, part), gradient in gradients.items():
+            slopes[:, layer_of[name]] += [np.vdot(other.components[name].fields[part], gradient.numpy()) for other in networks]
+        return -totals.per_frame()[0], slopes.ravel() / max(totals.frames, 1)
+
+    starts = [np.full(shape, 1 / len(networks))]
+    if len(networks) > 1:
+        starts.append(np.eye(len(networks))[-1].repeat(shape[1]).reshape(shape))
+        starts.sort(key=lambda weights: -FrameClassifier(blend(networks, weights)).evaluate(examples, workers).objective)
+    found = minimize(cost, starts[0].ravel(), jac=True, method="L-BFGS-B", options={"maxfun": _LBFGS_STEPS, "ftol": 1e-4})
+    weights = found.x.reshape(shape) if np.isfinite(found.fun) else starts[0]
+    return blend(networks, weights), weights

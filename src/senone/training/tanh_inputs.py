@@ -1,0 +1,128 @@
+"""The stages before nnet2 training: its input transform, and its shuffled examples."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from senone.errors import SenoneError, some
+from senone.features.context import DeltaOptions
+from senone.gmm.front_end import FrontEnd
+from senone.gmm.lda import LdaStats
+from senone.hmm.transitions import TransitionModel
+from senone.io.files import open_output
+from senone.io.kaldi import Reader, read_object, write_array
+from senone.io.text import write_lines
+from senone.nnet.examples import Examples, pack_examples
+from senone.runtime.progress import log
+from senone.runtime.workers import Workers
+from senone.training.aligned_frames import AlignedFrames
+from senone.training.alignments import read_alignments, read_by_job, read_transforms
+from senone.training.dataset import Dataset, Item, seed_of
+from senone.training.tanh_options import EgsOptions, InputOptions, LdaOptions
+
+_BLOCK = 8192
+_ENOUGH_FOR_LDA = 200_000  # frames
+
+
+class LabelledFrames:
+    """The features that an alignment folder implies, each frame with its pdf."""
+
+    def __init__(self, data: Dataset, source: Path, out: Path, options: InputOptions, workers: Workers):
+        self.transitions = read_object(source / "final.mdl", TransitionModel.read)
+        front_end, transforms = FrontEnd.read(source), read_transforms(options.transform_dir or source)
+        if options.transform_dir and not transforms:
+            raise SenoneError("no such file", options.transform_dir / "trans.1")
+        if front_end.matrix is None:  # splicing does what deltas would
+            front_end, transforms = replace(front_end, deltas=DeltaOptions(delta_order=0)), {}
+        self.corpus, self.width = AlignedFrames(data, out, workers), options.splice_width
+        self.corpus.load_alignments(read_alignments(source, self.transitions))
+        self.corpus.load_frames(front_end, transforms)
+        front_end.write(out)
+        self.items = self.corpus.aligned(data.items)
+        self._starts = np.array([*(self.corpus.span(item).start for item in data.items), data.num_frames])
+        self._vectors = np.empty((len(data.items), 0), np.float32)
+
+    def add_speaker_vectors(self, folder: Path) -> None:
+        vectors, items = read_by_job(folder, "vecs.{}", Reader.vector), self.corpus.data.items
+        if lacking := sorted({item.speaker for item in items} - vectors.keys()):
+            raise SenoneError(f"has no vectors for these speakers: {some(lacking)}", folder)
+        if len({len(vector) for vector in vectors.values()}) > 1:
+            raise SenoneError("its vectors differ in length", folder)
+        self._vectors = np.array([vectors[item.speaker] for item in items])
+
+    def frames_of(self, items: Collection[Item]) -> np.ndarray:
+        return np.concatenate([np.arange(span.start, span.stop) for span in map(self.corpus.span, items)])
+
+    def examples(self, frames: np.ndarray) -> Examples:
+        utterance = np.searchsorted(self._starts, frames, "right") - 1
+        window = frames[:, None] + np.arange(-self.width, self.width + 1)
+        window = window.clip(self._starts[utterance, None], self._starts[utterance + 1, None] - 1)
+        labels = self.transitions.pdf[self.corpus.alignment[frames]]
+        return Examples(labels, self.corpus.frames[window], self._vectors[utterance], self.width)
+
+    def write(self, path: Path, frames: np.ndarray) -> None:
+        with open_output(path) as stream:
+            for first in range(0, len(frames), _BLOCK):
+                block = frames[first : first + _BLOCK]
+                stream.write(pack_examples(self.examples(block), block).data)
+
+
+def _shuffled(items: list[Item]) -> list[Item]:
+    return sorted(items, key=lambda item: seed_of(item.id))
+
+
+def get_lda(source: LabelledFrames, silence: Collection[int], out: Path, options: LdaOptions) -> None:
+    """Write `lda.mat`, `feat_dim` and `lda_dim`."""
+    frames = source.frames_of(_shuffled(source.items)[: options.num_feats])
+    frames = frames[source.transitions.weights_of(list(silence), 0)[source.corpus.alignment[frames]] > 0]
+    frames = frames[:: int(np.clip(len(frames) // _ENOUGH_FOR_LDA, 1, max(1, options.rand_prune)))]
+
+    def of_block(block: np.ndarray) -> LdaStats:
+        labels, windows, *_ = source.examples(block)
+        return LdaStats.of(windows.reshape(len(block), -1), labels, source.transitions.num_pdfs)
+
+    stats = source.corpus.workers.reduce(of_block, np.array_split(frames, 1 + len(frames) // _BLOCK))
+    matrix = stats.network_input(options.lda_dim or len(stats.scatter), options.within_class_factor)
+    write_array(out / "lda.mat", matrix.astype(np.float32))
+    write_lines(out / "feat_dim", [str(source.corpus.frames.shape[1])])
+    write_lines(out / "lda_dim", [str(len(matrix))])
+
+
+def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Collection[str] = ()) -> list[Path]:
+    """Write `out/egs`, and return the archives of training examples. By default, random utterances are held out."""
+    items, count, folder = _shuffled(source.items), options.num_utts_subset, out / "egs"
+    if options.spk_vecs_dir:
+        source.add_speaker_vectors(options.spk_vecs_dir)
+    if not held_out and 2 * count > len(items):
+        count = max(1, len(items) // 10)
+        log.warning("there are only %d utterances, so %d are held out, not %d", len(items), count, options.num_utts_subset)
+    names = set(held_out) & {item.id for item in items} or {item.id for item in items[:count]}
+    valid, train = [item for item in items if item.id in names], [item for item in items if item.id not in names]
+    if not train:
+        raise SenoneError("training needs at least 2 aligned utterances")
+    write_lines(out / "valid_uttlist", sorted(names))
+    write_lines(out / "train_subset_uttlist", sorted(item.id for item in train[:count]))
+
+    if options.stage <= 0:
+        rng = np.random.default_rng(0)
+        pools = [rng.permutation(source.frames_of(subset)) for subset in (valid, train[:count])]
+        for name, pool in zip(("valid", "train"), pools, strict=True):
+            source.write(folder / f"{name}_diagnostic.egs", pool[: options.num_frames_diagnostic])
+        combine = np.concatenate([pools[0][::-1][: options.num_valid_frames_combine], pools[1][::-1][: options.num_train_frames_combine]])
+        if not len(combine):
+            raise SenoneError("--num-valid-frames-combine and --num-train-frames-combine can't both be 0")
+        source.write(folder / "combine.egs", combine)
+    if options.stage > 4:
+        return []
+
+    frames, jobs = np.random.default_rng(1).permutation(source.frames_of(train)), options.num_jobs_nnet
+    if len(frames) < jobs:
+        raise SenoneError(f"{len(frames)} frames can't be shared among {jobs} jobs")
+    iterations = max(1, round(len(frames) / (options.samples_per_iter * jobs)))
+    paths = [folder / f"egs.{job + 1}.{iteration}.ark" for job in range(jobs) for iteration in range(iterations)]
+    list(source.corpus.workers.map(lambda pair: source.write(*pair), zip(paths, np.array_split(frames, len(paths)), strict=True)))
+    for name, value in (("num_jobs_nnet", jobs), ("iters_per_epoch", iterations), ("samples_per_iter", len(frames) // len(paths))):
+        write_lines(folder / name, [str(value)])
+    return paths

@@ -1,0 +1,57 @@
+"""The tanh recipe: an nnet2 network on the speaker-adapted GMM's features."""
+
+from pathlib import Path
+
+from senone.io.files import copy
+from senone.lattice.wer import Errors
+from senone.runtime.progress import log
+from senone.training.run import Run
+from senone.training.tanh_options import TanhOptions
+from senone.training.tuning import held_out_errors
+from senone.training.workspace import Output
+
+_JOBS = 2
+_ITERATIONS = 24
+_CHECKPOINTS = 3
+_SIGMAS = 2
+
+
+def train_tanh_network(run: Run, gmm: Output, epochs: int | None, width: int | None) -> Output:
+    sizes, held_out = run.sizes, [utterance.id for utterance in run.held_out]
+    epochs = epochs or sizes.tanh_epochs
+    options = TanhOptions(
+        num_epochs=epochs - epochs // 5,
+        num_epochs_extra=epochs // 5,
+        initial_learning_rate=0.012,
+        final_learning_rate=0.0012,
+        hidden_layer_dim=width or sizes.tanh_width,
+        num_hidden_layers=sizes.tanh_layers,
+        add_layers_period=1,
+        num_jobs_nnet=_JOBS,
+        samples_per_iter=max(1, run.data.num_frames // (_JOBS * -(-_ITERATIONS // epochs))),
+        num_valid_frames_combine=10_000,
+        num_iters_final=8,
+    )
+
+    def train(out: Path) -> None:
+        from senone.training.tanh_training import train_tanh
+
+        train_tanh(run.data, run.lang, gmm.folder, out, options, run.workers, held_out)
+
+    return run.stage("tanh", train, run.data_key, gmm, options, held_out)
+
+
+def keep_best_checkpoint(network: Output, model: Path, run: Run) -> None:
+    """Frame accuracy can hide a collapse, so the final network must hold its own against some checkpoints in words."""
+    numbers = sorted(int(path.stem) for path in network.folder.glob("[1-9]*.mdl"))
+    errors: dict[str, Errors] = {}
+    for name in ("final", *map(str, numbers[:: -(-len(numbers) // _CHECKPOINTS)])):
+        copy(network / f"{name}.mdl", model / "am" / "final.mdl")
+        errors[name] = held_out_errors(model, run.held_out, run.workers)
+    best = min(errors, key=lambda name: errors[name].total)
+    # Two systems on the same words differ by about the square root of one's errors by chance.
+    if errors["final"].total - errors[best].total > _SIGMAS * errors[best].total ** 0.5:
+        log.warning("using iteration %s, with held-out %s, as the final network has %s", best, errors[best].line(), errors["final"].line())
+    else:
+        best = "final"
+    copy(network / f"{best}.mdl", model / "am" / "final.mdl")

@@ -1,0 +1,112 @@
+import pytest
+from support import write, write_audio
+
+from senone.corpus.reading import read_corpus, read_inputs
+from senone.corpus.splitting import split_speakers
+from senone.corpus.textgrid import read_textgrid, write_textgrid
+from senone.errors import SenoneError
+
+SHORT_GRID = """File type = "ooTextFile"
+Object class = "TextGrid"
+
+0
+1.2
+<exists>
+2
+"IntervalTier"
+"Zoë B"
+0
+1.2
+2
+0
+0.5
+"say ""hi\"\"\"
+0.5
+1.2
+""
+"IntervalTier"
+"al"
+0
+1.2
+2
+0
+0.4
+""
+0.4
+1.2
+"yes"
+"""
+
+
+def summary(corpus):
+    return [(u.id, u.speaker, u.text) for u in corpus.utterances]
+
+
+def test_a_folder_of_audio_and_transcripts(tmp_path):
+    for name in ("ann/a 1.WAV", "ann/a2.flac", "bob/b1.wav", "loose.wav"):
+        write_audio(tmp_path / name)
+    files = {"ann/a 1.lab": "one\ntwo", "ann/a2.TXT": "three", "bob/gone.lab": "x", "loose.txt": "four", "ann/._a2.wav": ""}
+    for name, text in files.items():
+        write(tmp_path / name, text)
+    corpus = read_corpus(tmp_path).transcribed()
+    assert summary(corpus) == [("a2", "ann", "three"), ("a_1", "ann", "one two"), ("loose", "loose", "four")]
+    assert corpus.skipped == {"gone": "has no audio", "b1": "has no transcript"}
+
+
+def test_a_librispeech_tree(tmp_path):
+    write_audio(tmp_path / "19/198/19-198-0000.flac")
+    write(tmp_path / "19/198/19-198.trans.txt", "19-198-0000 CHAPTER ONE\n19-198-0001 LOST\n")
+    write(tmp_path / "README.TXT", "About this corpus")
+    corpus = read_corpus(tmp_path)
+    assert (summary(corpus), corpus.skipped) == ([("19-198-0000", "19-198", "CHAPTER ONE")], {"19-198-0001": "has no audio"})
+
+
+def test_an_untidy_data_directory_with_segments_and_a_pipe(tmp_path):
+    audio = write_audio(tmp_path / "my áudio [1].wav")
+    write(tmp_path / "d/wav.scp", f"r2 cat '{audio}' |\nr1 {audio}\n")
+    write(tmp_path / "d/segments", "z r1 0.25 0.75\na r2 0.5 -1\nbad r1 0.5 0.4\nlost r9 0 1\n")
+    write(tmp_path / "d/text", "z last\na first\nmute nothing\n")
+    write(tmp_path / "d/spk2utt", "s z\n")
+    corpus = read_corpus(tmp_path / "d")
+    assert summary(corpus) == [("a", "a", "first"), ("z", "s", "last")]
+    assert [u.audio().duration for u in corpus.utterances] == [0.5, 0.5]
+    assert sorted(corpus.skipped) == ["bad", "lost", "mute"]
+
+
+@pytest.mark.parametrize("line", ["u r 0", "u r 0,5 1,5", "u r 0 nan", "u r 0 1 2 3"])
+def test_a_bad_segment_names_its_line(tmp_path, line):
+    write(tmp_path / "wav.scp", "r x.wav")
+    write(tmp_path / "segments", f"v r 0 1\n{line}")
+    with pytest.raises(SenoneError, match="segments:2: "):
+        read_corpus(tmp_path)
+
+
+def test_two_files_with_one_id_are_both_named(tmp_path):
+    files = [write_audio(tmp_path / speaker / "001.wav") for speaker in "ab"]
+    for read in (lambda: read_corpus(tmp_path), lambda: read_inputs(files)):
+        with pytest.raises(SenoneError, match=r"b/001\.wav.*a/001\.wav"):
+            read()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_textgrid_has_a_tier_for_each_speaker(tmp_path, encoding):
+    write_audio(tmp_path / "talk.wav")
+    write(tmp_path / "talk.TextGrid", SHORT_GRID.encode(encoding))
+    corpus = read_corpus(tmp_path)
+    assert summary(corpus) == [("talk-0001", "Zoë_B", 'say "hi"'), ("talk-0002", "al", "yes")]
+    assert [u.audio().duration for u in corpus.utterances] == [0.5, 0.6]
+
+
+@pytest.mark.parametrize("label", ['"quoted"', 'a""b', "item [2]:", "é\\", 'text = "x"', "intervals [1]:"])
+def test_labels_stay_text_in_a_textgrid(tmp_path, label):
+    tiers = {"words": [(0.1, 0.5, label), (0.5, 0.9, "next")], "phones": [(0.1, 0.9, "x")]}
+    write_textgrid(tmp_path / "a.TextGrid", tiers, 1)
+    assert '"{}"'.format(label.replace('"', '""')) in (tmp_path / "a.TextGrid").read_text()
+    if "[" not in label:  # which the reading library takes for its own syntax
+        assert read_textgrid(tmp_path / "a.TextGrid") == tiers
+
+
+def test_speakers_are_shared_evenly_among_jobs():
+    sizes = {"a": "x" * 9, "b": "x", "c": "x", "d": "xxx", "e": "xxxx"}
+    assert split_speakers(sizes, 2) == [["a"], ["b", "c", "d", "e"]]
+    assert split_speakers(sizes, 9) == [[name] for name in sizes]
