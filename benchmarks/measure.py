@@ -25,7 +25,21 @@ def measure(command: str, folder: Path, cores: int = 1) -> Cost:
     environment |= {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LC_ALL": "C.UTF-8"}
     allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
     # GNU time's own small process keeps this one's memory out of the peak, which a fork would inherit.
-    timed = ["time", "-f", "%U %S %M", "-o", "usage", "taskset", "-c", allowed, "bash", "-eo", "pipefail", "-c", command]
+    timed = [
+        "time",
+        "-f",
+        "%U %S %M",
+        "-o",
+        "usage",
+        "taskset",
+        "-c",
+        allowed,
+        "bash",
+        "-eo",
+        "pipefail",
+        "-c",
+        command,
+    ]
     began = time.perf_counter()
     done = subprocess.run(timed, cwd=folder, env=environment, capture_output=True, text=True, check=False)
     seconds = time.perf_counter() - began

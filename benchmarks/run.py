@@ -65,9 +65,14 @@ class Bench:
             write_lines(self.root / name / "wav.scp", (f"{copy}{key} {path}" for copy, key, _, _, path in rows))
             write_lines(self.root / name / "utt2spk", (f"{copy}{key} {copy}{who}" for copy, key, who, _, _ in rows))
             write_lines(self.root / name / "text", (f"{copy}{key} {text}" for copy, key, _, text, _ in rows))
-            self.run(f"for step in fix_data_dir make_mfcc compute_cmvn_stats; do senone steps $step {name}; done", 2)
+            self.run(
+                f"for step in fix_data_dir make_mfcc compute_cmvn_stats; do senone steps $step {name}; done",
+                2,
+            )
             texts = read_keyed(self.root / name / "text").items()
-            numbered = ((key, (word for token in vocabulary.tokens(text) for word in token.words)) for key, (_, text) in texts)
+            numbered = (
+                (key, (word for token in vocabulary.tokens(text) for word in token.words)) for key, (_, text) in texts
+            )
             write_lines(self.root / name / "text.int", (" ".join([key, *map(str, words)]) for key, words in numbered))
         return name
 
@@ -103,8 +108,10 @@ def gmm_alignment(bench: Bench) -> None:
         "| splice-feats ark:- ark:- | transform-feats exp/tri3/final.mat ark:- ark:-"
     )
     theirs = bench.run(
-        f"mkdir -p kaldi_ali; compile-train-graphs exp/tri3/tree exp/tri3/final.mdl data/lang/L.fst ark:{data}/text.int ark:- "
-        f"| gmm-align-compiled {SCALES} exp/tri3/final.alimdl ark:- 'ark,s,cs:{frames}|' 'ark:|gzip -c >kaldi_ali/ali.1.gz'"
+        "mkdir -p kaldi_ali; compile-train-graphs exp/tri3/tree exp/tri3/final.mdl data/lang/L.fst "
+        f"ark:{data}/text.int ark:- "
+        f"| gmm-align-compiled {SCALES} exp/tri3/final.alimdl ark:- 'ark,s,cs:{frames}|' 'ark:|gzip -c "
+        ">kaldi_ali/ali.1.gz'"
     )
     compare("GMM alignment, 5 h", ours, theirs, 3, bench.agreement("ali", "kaldi_ali"))
 
@@ -114,7 +121,8 @@ def online_alignment(bench: Bench) -> None:
     ours = bench.warm(f"senone steps online/nnet2/align --nj 1 DATA data/lang {model} online_ali", data)
     frames = f"online2-wav-dump-features --config=online_ali/feature.conf ark:{data}/spk2utt scp:{data}/wav.scp ark:-"
     theirs = bench.run(
-        f"mkdir -p kaldi_ali; compile-train-graphs {model}/tree {model}/final.mdl data/lang/L.fst ark:{data}/text.int ark:- "
+        f"mkdir -p kaldi_ali; compile-train-graphs {model}/tree {model}/final.mdl data/lang/L.fst "
+        f"ark:{data}/text.int ark:- "
         f"| nnet-align-compiled {SCALES} --use-gpu=no {model}/final.mdl ark:- 'ark,s,cs:{frames}|' "
         "'ark:|gzip -c >kaldi_ali/ali.1.gz'"
     )
@@ -150,7 +158,8 @@ def tanh_training(bench: Bench) -> None:
     script = (
         "from pathlib import Path; from senone.training import frame_classifier as f; from senone.io.kaldi import *; "
         "from senone.nnet.files import NetworkModel as M; model = read_object(Path('tanh/0.mdl'), M.read); "
-        "f.train_pass(model.network, Path('tanh/egs/egs.1.0.ark'), 128, 5000, [0]); write_object(Path('1.mdl'), model.write)"
+        "f.train_pass(model.network, Path('tanh/egs/egs.1.0.ark'), 128, 5000, [0]); write_object(Path('1.mdl'), "
+        "model.write)"
     )
     ours = bench.run(f'python -c "{script}"')
     theirs = bench.run(
@@ -165,10 +174,16 @@ def tanh_training(bench: Bench) -> None:
 def _recipe(corpus: str, recipe: str, most_wer: float, most_seconds: float | None = None) -> Callable[[Bench], None]:
     def benchmark(bench: Bench) -> None:
         folder, out = bench.corpora / corpus, f"{corpus}-model"
-        lexicon, lm, test = ("an4.dic", "an4.lm", "test") if corpus == "an4" else ("lexicon.txt", "trigram.arpa.gz", "dev")
+        lexicon, lm, test = (
+            ("an4.dic", "an4.lm", "test") if corpus == "an4" else ("lexicon.txt", "trigram.arpa.gz", "dev")
+        )
         if recipe != "tanh":  # which goes on from the GMM's stages, where those are there
             shutil.rmtree(bench.root / out, ignore_errors=True)
-        cost = bench.run(f"senone train {folder}/train --lexicon {folder / lexicon} --lm {folder / lm} --recipe {recipe} --out {out}", 2)
+        cost = bench.run(
+            f"senone train {folder}/train --lexicon {folder / lexicon} --lm {folder / lm} --recipe {recipe} --out "
+            f"{out}",
+            2,
+        )
         note = f"trained in {cost.seconds:.0f} s ({cost.cpu_seconds:.0f} CPU s), {cost.megabytes:.0f} MB"
         limit(f"{corpus}, `{recipe}`: WER", bench.wer(out, folder / test), most_wer, "%", note)
         if most_seconds:
@@ -190,7 +205,9 @@ RECIPES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(QUICK | RECIPES))
-    parser.add_argument("--shared", type=Path, default=os.environ.get("SENONE_SHARED", Path(__file__).parents[2] / "shared"))
+    parser.add_argument(
+        "--shared", type=Path, default=os.environ.get("SENONE_SHARED", Path(__file__).parents[2] / "shared")
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(QUICK | RECIPES):
         parser.error(f"no benchmark is named {', '.join(unknown)}")

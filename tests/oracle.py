@@ -21,7 +21,10 @@ def integer_lists(command):
 
 def best_words(lattices, words, scale=1.0):
     """Each utterance's best path, from a command that prints lattices."""
-    table, paths = SymbolTable.read(words), integer_lists(f"{lattices} | lattice-best-path --acoustic-scale={scale} ark:- ark:-")
+    table, paths = (
+        SymbolTable.read(words),
+        integer_lists(f"{lattices} | lattice-best-path --acoustic-scale={scale} ark:- ark:-"),
+    )
     return {key: " ".join(table[word] for word in path) for key, path in paths.items()}
 
 

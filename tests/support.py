@@ -13,7 +13,9 @@ from senone.fst.fst import from_edges
 def tone(seconds=1.0, rate=16000, seed=0):
     """Something speech-like enough: a few partials that swell and fade, over noise. Floats within ±1."""
     rng, t = np.random.default_rng(seed), np.arange(round(seconds * rate)) / rate
-    partials = sum(np.sin(2 * np.pi * f * t) * (1 + np.sin(2 * np.pi * rng.uniform(1, 4) * t)) for f in (220, 900, 2300))
+    partials = sum(
+        np.sin(2 * np.pi * f * t) * (1 + np.sin(2 * np.pi * rng.uniform(1, 4) * t)) for f in (220, 900, 2300)
+    )
     return (0.08 * partials + rng.normal(0, 0.005, len(t))).astype(np.float32)
 
 
@@ -57,7 +59,14 @@ def paths(fst, most):
             yield inputs, outputs, cost + float(fst.finals[state])
         for ilabel, olabel, weight, target in fst.arcs[fst.offsets[state] : fst.offsets[state + 1]].tolist():
             if len(inputs) + bool(ilabel) <= most:
-                stack.append((target, inputs + (ilabel,) * bool(ilabel), outputs + (olabel,) * bool(olabel), cost + weight))
+                stack.append(
+                    (
+                        target,
+                        inputs + (ilabel,) * bool(ilabel),
+                        outputs + (olabel,) * bool(olabel),
+                        cost + weight,
+                    )
+                )
 
 
 def senone(*words):

@@ -41,7 +41,9 @@ def read_config(path: Path) -> dict[str, Setting]:
 
 def read_option_words(path: Path) -> dict[str, Setting]:
     """A file such as `splice_opts`, whose settings are parted by spaces."""
-    return parse_settings(((number, word) for number, line in read_lines(path) for word in line.partition("#")[0].split()), path)
+    return parse_settings(
+        ((number, word) for number, line in read_lines(path) for word in line.partition("#")[0].split()), path
+    )
 
 
 def _spelled(values: Mapping[str, object]) -> list[str]:
@@ -66,9 +68,7 @@ def flag(name: str) -> str:
 class Options(BaseModel):
     """Base of all option sets. A name that is not a field is refused, never ignored."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:

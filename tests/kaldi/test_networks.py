@@ -27,12 +27,17 @@ def ours(network, frames, stride=1, **options):
 
 def nnet3_outputs(sh, folder, path, network, frames, stride):
     """Kaldi's and ours, for one chunk with one i-vector."""
-    ivector, flags = np.random.default_rng(0).normal(size=network.input_dims().get("ivector", 0)).astype("f4"), ""
+    ivector, flags = (
+        np.random.default_rng(0).normal(size=network.input_dims().get("ivector", 0)).astype("f4"),
+        "",
+    )
     write_ark(folder / "x", [("a", frames)], Writer.array)
     if len(ivector):
         write_ark(folder / "i", [("a", ivector)], Writer.array)
         flags = f"--ivectors=ark:{folder}/i"
-    theirs = matrices(f"nnet3-compute --frame-subsampling-factor={stride} --frames-per-chunk=3000 {flags} {path} ark:{folder}/x ark:-")
+    theirs = matrices(
+        f"nnet3-compute --frame-subsampling-factor={stride} --frames-per-chunk=3000 {flags} {path} ark:{folder}/x ark:-"
+    )
     return theirs["a"], ours(network, np.hstack([frames, np.tile(ivector, (len(frames), 1))]), stride)
 
 
@@ -47,10 +52,14 @@ def adapted():
     )
 
 
-@pytest.mark.parametrize("name", ["an4/exp/chain_lstmb_online/final.mdl", "an4-vosk/am/final.mdl", "libri5/am/final.mdl"])
+@pytest.mark.parametrize(
+    "name", ["an4/exp/chain_lstmb_online/final.mdl", "an4-vosk/am/final.mdl", "libri5/am/final.mdl"]
+)
 def test_chain_models(sh, features, shared, tmp_path, name):
     path = shared / "kaldi-made" / name
-    theirs, found = nnet3_outputs(sh, tmp_path, path, read_object(path, NetworkModel.read).network, clip("test_hires"), 3)
+    theirs, found = nnet3_outputs(
+        sh, tmp_path, path, read_object(path, NetworkModel.read).network, clip("test_hires"), 3
+    )
     assert np.abs(found - theirs).max() < 1e-3
 
 
@@ -60,19 +69,33 @@ def test_nnet2_models(sh, features, tmp_path, name):
     if "online" in name:
         frames = np.hstack([clip("test_hires"), np.random.default_rng(0).normal(size=(len(frames), 30))]).astype("f4")
     write_ark(tmp_path / "x", [("a", frames)], Writer.array)
-    model, theirs = read_object(Path("exp", name), NetworkModel.read), matrices(f"nnet-am-compute --apply-log=true exp/{name} ark:{tmp_path}/x ark:-")
-    assert np.abs(ours(model.network, frames, probabilities=True, priors=model.priors) + np.log(model.priors) - theirs["a"]).max() < 1e-3
+    model, theirs = (
+        read_object(Path("exp", name), NetworkModel.read),
+        matrices(f"nnet-am-compute --apply-log=true exp/{name} ark:{tmp_path}/x ark:-"),
+    )
+    assert (
+        np.abs(
+            ours(model.network, frames, probabilities=True, priors=model.priors) + np.log(model.priors) - theirs["a"]
+        ).max()
+        < 1e-3
+    )
 
 
 @pytest.mark.parametrize("name", ["mono/final.mdl", "tri3/final.mdl", "tri3/final.alimdl"])
 def test_gmm_scores(sh, features, tmp_path, name):
     path = Path("exp", name)
-    model, stats = GmmModel.read(path.parent, path.name), Table.from_scp(Path("data/test/cmvn.scp"), lambda r: r.matrix(float))
+    model, stats = (
+        GmmModel.read(path.parent, path.name),
+        Table.from_scp(Path("data/test/cmvn.scp"), lambda r: r.matrix(float)),
+    )
     frames = model.front_end.apply(clip("test"), stats["fcaw"])
     if "tri3" in name:
         assert frames == pytest.approx(matrices(adapted())["fcaw-an406"], abs=1e-3)
     write_ark(tmp_path / "x", [("a", frames)], Writer.array)
-    theirs, ours = matrices(f"gmm-compute-likes {path} ark:{tmp_path}/x ark:-")["a"], model.mixtures.score(frames)
+    theirs, ours = (
+        matrices(f"gmm-compute-likes {path} ark:{tmp_path}/x ark:-")["a"],
+        model.mixtures.score(frames),
+    )
     assert np.abs(ours - theirs)[theirs > -500].max() < 1e-3
     assert np.allclose(ours, theirs, rtol=1e-5)  # float32 holds no thousandths of the scores of hopeless pdfs
 
@@ -86,7 +109,11 @@ def test_nnet3_components(sh, tmp_path, config, stride):
         for values in component.parameters().values():
             values += rng.normal(0, 0.1, values.shape)
         if "StatsVar" in (fields := component.fields):
-            fields |= {"Count": 9.0, "StatsMean": rng.normal(size=fields["BlockDim"]), "StatsVar": rng.uniform(1, 2, fields["BlockDim"])}
+            fields |= {
+                "Count": 9.0,
+                "StatsMean": rng.normal(size=fields["BlockDim"]),
+                "StatsVar": rng.uniform(1, 2, fields["BlockDim"]),
+            }
     write_object(tmp_path / "raw", lambda out: write_nnet3(out, network), binary=stride == 3)
     info = sh(f"nnet3-info {tmp_path}/raw")
     assert (network.num_parameters, *lower(network).context) == tuple(
@@ -97,7 +124,10 @@ def test_nnet3_components(sh, tmp_path, config, stride):
         compiled = CompiledNetwork.of(make_plan(lower(network), stride))
         padded = frames.take(np.arange(compiled.first, 39 // stride * stride + compiled.last + 1), axis=0, mode="clip")
         write_ark(tmp_path / "x", [("a", frames)], Writer.array)
-        theirs = matrices(f"nnet3-compute --frame-subsampling-factor={stride} --frames-per-chunk=3000 {tmp_path}/raw ark:{tmp_path}/x ark:-")["a"]
+        theirs = matrices(
+            f"nnet3-compute --frame-subsampling-factor={stride} --frames-per-chunk=3000 {tmp_path}/raw "
+            f"ark:{tmp_path}/x ark:-"
+        )["a"]
         found = compiled.run(padded[:, None])[0][:, 0]
     else:
         theirs, found = nnet3_outputs(sh, tmp_path, tmp_path / "raw", network, frames, stride)
@@ -108,13 +138,18 @@ def test_nnet3_components(sh, tmp_path, config, stride):
 @pytest.mark.parametrize("config", NNET2, ids=lambda path: path.stem)
 def test_nnet2_components(sh, tmp_path, config, binary):
     write(tmp_path / "vector", "[ 1 -2 3 0.5 1 2 ]")
-    write(tmp_path / "matrix", "[\n" + "\n".join(" ".join(map(str, row)) for row in np.random.default_rng(0).normal(size=(6, 6))) + " ]")
+    write(
+        tmp_path / "matrix",
+        "[\n" + "\n".join(" ".join(map(str, row)) for row in np.random.default_rng(0).normal(size=(6, 6))) + " ]",
+    )
     sh(f"nnet-init --binary={str(binary).lower()} {config} fresh", cwd=tmp_path)
     network = read_object(tmp_path / "fresh", read_nnet2)
     write_object(tmp_path / "raw", lambda out: write_nnet2(out, network), binary=not binary)
     frames = np.random.default_rng(0).normal(size=(30, network.input_dims()["input"])).astype("f4")
     write_ark(tmp_path / "x", [("a", frames)], Writer.array)
-    assert ours(network, frames) == pytest.approx(matrices(f"nnet-compute {tmp_path}/raw ark:{tmp_path}/x ark:-")["a"], abs=1e-4)
+    assert ours(network, frames) == pytest.approx(
+        matrices(f"nnet-compute {tmp_path}/raw ark:{tmp_path}/x ark:-")["a"], abs=1e-4
+    )
 
 
 def skip_indexes(reader):
@@ -146,13 +181,24 @@ def chain_example(reader):
 
 def test_the_objective_on_kaldis_chain_examples(sh):
     model, examples = "exp/chain_lstmb_online/final.mdl", "exp/chain_lstmb/egs/valid_diagnostic.cegs"
-    log = sh(f"nnet3-chain-compute-prob --leaky-hmm-coefficient=0.1 --xent-regularize=0.1 'nnet3-am-copy --raw {model} -|' exp/chain_lstmb/den.fst 'ark:nnet3-chain-merge-egs --minibatch-size=1:64 ark:{examples} ark:-|'")
-    network, loss, totals, compiled = read_object(Path(model), NetworkModel.read).network, ChainLoss(read_fst(Path("exp/chain_lstmb/den.fst"))), 0, {}
+    log = sh(
+        f"nnet3-chain-compute-prob --leaky-hmm-coefficient=0.1 --xent-regularize=0.1 'nnet3-am-copy --raw {model} "
+        f"-|' exp/chain_lstmb/den.fst 'ark:nnet3-chain-merge-egs --minibatch-size=1:64 ark:{examples} ark:-|'"
+    )
+    network, loss, totals, compiled = (
+        read_object(Path(model), NetworkModel.read).network,
+        ChainLoss(read_fst(Path("exp/chain_lstmb/den.fst"))),
+        0,
+        {},
+    )
     for _, (inputs, length, graph) in read_ark(Path(examples), chain_example):
         first, frames = inputs["input"]
         frames = np.hstack([frames, inputs["ivector"][1].repeat(len(frames), axis=0)])
         if first not in compiled:
-            compiled[first] = [CompiledNetwork.of(make_plan(lower(network, [name]), 3, -first - 1)) for name in ("output", "output-xent")]
+            compiled[first] = [
+                CompiledNetwork.of(make_plan(lower(network, [name]), 3, -first - 1))
+                for name in ("output", "output-xent")
+            ]
         span = slice(compiled[first][0].first - first, (length - 1) * 3 + compiled[first][0].last - first + 1)
         scores, xent = (torch.from_numpy(part.run(frames[span, None])[0]) for part in compiled[first])
         result = loss(scores, [graph], xent)

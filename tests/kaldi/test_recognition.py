@@ -31,7 +31,10 @@ def cosines(ours, theirs):
 def test_online_ivectors(sh, features, shared, tmp_path, extractor):
     step = "steps", "online/nnet2/extract_ivectors_online", "--max-count", 100, "--compress", "false"
     senone(*step, "data/test_hires", shared / "kaldi-made" / extractor, tmp_path)
-    theirs = matrices(f"ivector-extract-online2 --config={tmp_path}/conf/ivector_extractor.conf ark:data/test/spk2utt scp:data/test_hires/feats.scp ark:-")
+    theirs = matrices(
+        f"ivector-extract-online2 --config={tmp_path}/conf/ivector_extractor.conf ark:data/test/spk2utt "
+        "scp:data/test_hires/feats.scp ark:-"
+    )
     assert cosines(Table.from_scp(tmp_path / "ivector_online.scp", Reader.matrix), theirs).min() > 0.999
 
 
@@ -40,17 +43,30 @@ def test_online_ivectors(sh, features, shared, tmp_path, extractor):
     [
         ("online", ""),
         ("looped", "--frames-per-chunk=30"),
-        ("chunked", "--frames-per-chunk=140 --extra-left-context=40 --extra-right-context=0 --extra-left-context-initial=0 --extra-right-context-final=0"),
+        (
+            "chunked",
+            "--frames-per-chunk=140 --extra-left-context=40 --extra-right-context=0 "
+            "--extra-left-context-initial=0 --extra-right-context-final=0",
+        ),
         ("chunked", "--frames-per-chunk=20 --extra-left-context=5 --extra-left-context-initial=12"),
     ],
 )
 def test_each_mode_hears_what_kaldi_hears(sh, capsys, tmp_path, mode, flags):
     model = f"{SEARCH} {flags} {CHAIN}/final.mdl {GRAPH}/HCLG.fst"
     if mode == "online":
-        command = f"online2-wav-nnet3-latgen-faster --config={CHAIN}/conf/online.conf {model} ark:data/test/spk2utt scp:data/test/wav.scp ark:-"
+        command = (
+            f"online2-wav-nnet3-latgen-faster --config={CHAIN}/conf/online.conf {model} ark:data/test/spk2utt "
+            "scp:data/test/wav.scp ark:-"
+        )
     else:
-        sh(f"{HIRES} > {tmp_path}/feats; ivector-extract-online2 --config={CHAIN}/conf/ivector_extractor.conf ark:data/test/spk2utt ark:{tmp_path}/feats ark:{tmp_path}/iv")
-        command = f"nnet3-latgen-faster{'-looped' * (mode == 'looped')} --online-ivectors=ark:{tmp_path}/iv --online-ivector-period=10 {model} ark:{tmp_path}/feats ark:-"
+        sh(
+            f"{HIRES} > {tmp_path}/feats; ivector-extract-online2 --config={CHAIN}/conf/ivector_extractor.conf "
+            f"ark:data/test/spk2utt ark:{tmp_path}/feats ark:{tmp_path}/iv"
+        )
+        command = (
+            f"nnet3-latgen-faster{'-looped' * (mode == 'looped')} --online-ivectors=ark:{tmp_path}/iv "
+            f"--online-ivector-period=10 {model} ark:{tmp_path}/feats ark:-"
+        )
     theirs = best_words(command, Path(GRAPH, "words.txt"))
     senone("transcribe", "data/test", "--model", CHAIN, "--graph", GRAPH, "--mode", mode, *flags.split())
     ours = transcripts(capsys.readouterr().out)
@@ -64,8 +80,14 @@ def test_a_vosk_folder_weights_silence_as_kaldi_does(sh, shared, capsys, tmp_pat
     (model / "graph").chmod(0o755)
     for name in ("HCLG.fst", "words.txt"):
         shutil.copy(Path(GRAPH, name), model / "graph")
-    weighting = "--ivector-silence-weighting.silence-weight=0.001 --ivector-silence-weighting.silence-phones=1:2:3:4:5:6:7:8:9:10"
-    command = f"online2-wav-nnet3-latgen-faster --config={CHAIN}/conf/online.conf {weighting} {SEARCH} {CHAIN}/final.mdl {GRAPH}/HCLG.fst"
+    weighting = (
+        "--ivector-silence-weighting.silence-weight=0.001 "
+        "--ivector-silence-weighting.silence-phones=1:2:3:4:5:6:7:8:9:10"
+    )
+    command = (
+        f"online2-wav-nnet3-latgen-faster --config={CHAIN}/conf/online.conf {weighting} {SEARCH} {CHAIN}/final.mdl "
+        f"{GRAPH}/HCLG.fst"
+    )
     theirs = best_words(f"{command} ark:data/test/spk2utt scp:data/test/wav.scp ark:-", Path(GRAPH, "words.txt"))
     senone("transcribe", "data/test", "--model", model)
     ours = transcripts(capsys.readouterr().out)
@@ -74,7 +96,10 @@ def test_a_vosk_folder_weights_silence_as_kaldi_does(sh, shared, capsys, tmp_pat
 
 def numbered_text(folder, path):
     ids = Lang(Path("data/lang")).words.ids
-    rows = (f"{key} {' '.join(str(ids.get(word, ids['<UNK>'])) for word in text.split())}\n" for key, (_, text) in sorted(read_keyed(folder / "text").items()))
+    rows = (
+        f"{key} {' '.join(str(ids.get(word, ids['<UNK>'])) for word in text.split())}\n"
+        for key, (_, text) in sorted(read_keyed(folder / "text").items())
+    )
     return write(path, "".join(rows))
 
 
@@ -82,22 +107,53 @@ def numbered_text(folder, path):
 def test_alignment_straight_from_audio(sh, tmp_path, segments):
     data, audio = shutil.copytree("data/test", tmp_path / "data"), f"scp:{tmp_path}/data/wav.scp"
     text = (data / "text").read_text()
-    write(data / "text", text.replace(" THREE", " XYLOPHONE", 1).replace("fcaw-an407 ", "fcaw-an407 " + "APOSTROPHE " * 40))
+    write(
+        data / "text",
+        text.replace(" THREE", " XYLOPHONE", 1).replace("fcaw-an407 ", "fcaw-an407 " + "APOSTROPHE " * 40),
+    )
     if segments:
         write(data / "segments", "".join(f"{key} {key} 0.05 -1\n" for key in read_keyed(data / "wav.scp")))
         audio = f"'ark,s,cs:extract-segments {audio} {data}/segments ark:-|'"
-    senone("steps", "online/nnet2/align", "--nj", 3, "--cmd", "run.pl --mem 2G", "--use-gpu", "yes", data, "data/lang", NNET2, ali := tmp_path / "ali")
+    senone(
+        "steps",
+        "online/nnet2/align",
+        "--nj",
+        3,
+        "--cmd",
+        "run.pl --mem 2G",
+        "--use-gpu",
+        "yes",
+        data,
+        "data/lang",
+        NNET2,
+        ali := tmp_path / "ali",
+    )
 
     features = f"online2-wav-dump-features --config={ali}/feature.conf ark:{data}/spk2utt {audio} ark:{tmp_path}/feats"
-    graphs = f"compile-train-graphs {NNET2}/tree {NNET2}/final.mdl data/lang/L.fst ark:{numbered_text(data, tmp_path / 'words')} ark:-"
+    graphs = (
+        f"compile-train-graphs {NNET2}/tree {NNET2}/final.mdl data/lang/L.fst "
+        f"ark:{numbered_text(data, tmp_path / 'words')} ark:-"
+    )
     scales = "--transition-scale=1.0 --acoustic-scale=0.1 --self-loop-scale=0.1 --beam=10 --retry-beam=40"
-    theirs = integer_lists(f"{features} && {graphs} | nnet-align-compiled {scales} {NNET2}/final.mdl ark:- ark:{tmp_path}/feats ark:-")
+    theirs = integer_lists(
+        f"{features} && {graphs} | nnet-align-compiled {scales} {NNET2}/final.mdl ark:- ark:{tmp_path}/feats ark:-"
+    )
     model = read_object(ali / "final.mdl", TransitionModel.read)
     assert agreement(read_alignments(ali, model), theirs, model.pdf) >= 0.99
     assert len(integer_lists(f"gunzip -c {ali}/ali.*.gz | ali-to-phones {ali}/final.mdl ark:- ark:-")) == 129
     assert "fcaw-an407" in (ali / "log/align.1.log").read_text()
     names = {path.name for path in ali.iterdir()}
-    assert names == {"ali.1.gz", "ali.2.gz", "ali.3.gz", "num_jobs", "tree", "final.mdl", "phones.txt", "feature.conf", "log"}
+    assert names == {
+        "ali.1.gz",
+        "ali.2.gz",
+        "ali.3.gz",
+        "num_jobs",
+        "tree",
+        "final.mdl",
+        "phones.txt",
+        "feature.conf",
+        "log",
+    }
 
 
 @pytest.mark.parametrize(("model", "step"), [(NNET2, 0.01), (CHAIN, 0.03)])
@@ -111,20 +167,43 @@ def test_textgrids_from_a_kaldi_folder(sh, tmp_path, model, step):
 
 def test_an_nnet2_online_folder_transcribes(sh, capsys):
     senone("transcribe", "data/test", "--model", NNET2, "--graph", "exp/tri3/graph")
-    command = f"online2-wav-nnet2-latgen-faster --config={NNET2}/conf/online_nnet2_decoding.conf --beam=15 {NNET2}/final.mdl exp/tri3/graph/HCLG.fst"
+    command = (
+        f"online2-wav-nnet2-latgen-faster --config={NNET2}/conf/online_nnet2_decoding.conf --beam=15 "
+        f"{NNET2}/final.mdl exp/tri3/graph/HCLG.fst"
+    )
     theirs = best_words(f"{command} ark:data/test/spk2utt scp:data/test/wav.scp ark:-", Path(GRAPH, "words.txt"), 0.1)
-    assert wer(Path("data/test/text"), transcripts(capsys.readouterr().out)) == pytest.approx(wer(Path("data/test/text"), theirs), abs=0.5)
+    assert wer(Path("data/test/text"), transcripts(capsys.readouterr().out)) == pytest.approx(
+        wer(Path("data/test/text"), theirs), abs=0.5
+    )
 
 
 def test_parts_of_other_models_are_refused(sh, shared, capsys, tmp_path):
-    assert "another acoustic model" in refusal(capsys, "transcribe", "data/test", "--model", CHAIN, "--graph", "exp/tri3/graph")
+    assert "another acoustic model" in refusal(
+        capsys, "transcribe", "data/test", "--model", CHAIN, "--graph", "exp/tri3/graph"
+    )
     assert "another acoustic model" in refusal(capsys, "transcribe", "data/test", "--model", NNET2, "--graph", GRAPH)
-    assert "phone sets" in refusal(capsys, "transcribe", "data/test", "--model", shared / "kaldi-made/libri5", "--graph", GRAPH)
-    assert "no decision tree" in refusal(capsys, "align", "data/test", "--model", shared / "kaldi-made/an4-vosk", "--lang", "data/lang", "--out", tmp_path)
-    assert "online_nnet2_decoding.conf: no such file" in refusal(capsys, "steps", "online/nnet2/align", "data/test", "data/lang", CHAIN, tmp_path)
+    assert "phone sets" in refusal(
+        capsys, "transcribe", "data/test", "--model", shared / "kaldi-made/libri5", "--graph", GRAPH
+    )
+    assert "no decision tree" in refusal(
+        capsys,
+        "align",
+        "data/test",
+        "--model",
+        shared / "kaldi-made/an4-vosk",
+        "--lang",
+        "data/lang",
+        "--out",
+        tmp_path,
+    )
+    assert "online_nnet2_decoding.conf: no such file" in refusal(
+        capsys, "steps", "online/nnet2/align", "data/test", "data/lang", CHAIN, tmp_path
+    )
     model = shutil.copytree(NNET2, tmp_path / "model")
     shutil.copy("exp/chain_tree/tree", model)
-    assert "tree: has 424 pdfs" in refusal(capsys, "align", "data/test", "--model", model, "--lang", "data/lang", "--out", tmp_path / "out")
+    assert "tree: has 424 pdfs" in refusal(
+        capsys, "align", "data/test", "--model", model, "--lang", "data/lang", "--out", tmp_path / "out"
+    )
 
 
 def test_configs_resolve_inside_the_folder_and_run_nothing(sh, capsys, tmp_path):
@@ -139,21 +218,66 @@ def test_configs_resolve_inside_the_folder_and_run_nothing(sh, capsys, tmp_path)
 
 def test_an_extractor_trained_by_the_steps_works_in_kaldi(sh, features, capsys, tmp_path):
     data, step = "data/test_hires", lambda name, *words: senone("steps", f"online/{name}", *words)
-    step("nnet2/get_pca_transform", "--splice-opts", "--left-context=3 --right-context=3", "--subsample", 2, data, tmp_path / "pca")
-    step("nnet2/train_diag_ubm", "--num-frames", 20000, "--num-threads", 8, data, 32, tmp_path / "pca", tmp_path / "ubm")
+    step(
+        "nnet2/get_pca_transform",
+        "--splice-opts",
+        "--left-context=3 --right-context=3",
+        "--subsample",
+        2,
+        data,
+        tmp_path / "pca",
+    )
+    step(
+        "nnet2/train_diag_ubm",
+        "--num-frames",
+        20000,
+        "--num-threads",
+        8,
+        data,
+        32,
+        tmp_path / "pca",
+        tmp_path / "ubm",
+    )
     step("nnet2/train_ivector_extractor", "--ivector-dim", 30, data, tmp_path / "ubm", tmp_path / "extractor")
-    step("nnet3/prepare_online_decoding", "--mfcc-config", "conf/mfcc_hires.conf", "data/lang", tmp_path / "extractor", CHAIN, online := tmp_path / "online")
-    step("nnet2/prepare_online_decoding", "--mfcc-config", "conf/mfcc_hires.conf", "data/lang", tmp_path / "extractor", NNET2, tmp_path / "online2")
+    step(
+        "nnet3/prepare_online_decoding",
+        "--mfcc-config",
+        "conf/mfcc_hires.conf",
+        "data/lang",
+        tmp_path / "extractor",
+        CHAIN,
+        online := tmp_path / "online",
+    )
+    step(
+        "nnet2/prepare_online_decoding",
+        "--mfcc-config",
+        "conf/mfcc_hires.conf",
+        "data/lang",
+        tmp_path / "extractor",
+        NNET2,
+        tmp_path / "online2",
+    )
 
     # With one utterance to a speaker, each one's nearest i-vector should still be of the same person.
-    singles = "'ark:cut -d\" \" -f1 data/test/utt2spk | sed \"s/.*/& &/\"|'"
-    found = matrices(f"ivector-extract-online2 --config={online}/conf/ivector_extractor.conf {singles} scp:{data}/feats.scp ark:-")
-    speakers, vectors = np.array([key[:4] for key in found]), np.array([rows[-1] / np.linalg.norm(rows[-1]) for rows in found.values()])
+    singles = '\'ark:cut -d" " -f1 data/test/utt2spk | sed "s/.*/& &/"|\''
+    found = matrices(
+        f"ivector-extract-online2 --config={online}/conf/ivector_extractor.conf {singles} scp:{data}/feats.scp ark:-"
+    )
+    speakers, vectors = (
+        np.array([key[:4] for key in found]),
+        np.array([rows[-1] / np.linalg.norm(rows[-1]) for rows in found.values()]),
+    )
     assert (speakers[(vectors @ vectors.T - 2 * np.eye(130)).argmax(axis=1)] == speakers).mean() > 0.8
     sh(f"grep -v endpoint {tmp_path}/online2/conf/online_nnet2_decoding.conf > {tmp_path}/feature.conf")
-    dumped = matrices(f"online2-wav-dump-features --config={tmp_path}/feature.conf 'ark:echo a fcaw-an406|' scp:data/test/wav.scp ark:-")
+    dumped = matrices(
+        f"online2-wav-dump-features --config={tmp_path}/feature.conf 'ark:echo a fcaw-an406|' "
+        "scp:data/test/wav.scp ark:-"
+    )
     assert dumped["fcaw-an406"].shape == (398, 70)
     senone("transcribe", "wav/fcaw-an406.wav", "--model", online, "--graph", GRAPH, "--format", "json")
-    command = f"online2-wav-nnet3-latgen-faster --config={online}/conf/online.conf {SEARCH} {online}/final.mdl {GRAPH}/HCLG.fst"
+    command = (
+        f"online2-wav-nnet3-latgen-faster --config={online}/conf/online.conf {SEARCH} {online}/final.mdl "
+        f"{GRAPH}/HCLG.fst"
+    )
     theirs = best_words(f"{command} 'ark:echo a fcaw-an406|' scp:data/test/wav.scp ark:-", Path(GRAPH, "words.txt"))
     assert json.loads(capsys.readouterr().out)["text"] == theirs["fcaw-an406"]

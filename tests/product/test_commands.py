@@ -58,7 +58,11 @@ def test_python_takes_paths_and_arrays(chain_model, clip, said):
     model, (samples, rate) = package.load(chain_model), soundfile.read(clip)
     result = model.transcribe(clip)
     assert result.text == said
-    assert result == model.transcribe((samples, rate)) == model.transcribe((samples * 32768).astype("i2"), sample_rate=rate)
+    assert (
+        result
+        == model.transcribe((samples, rate))
+        == model.transcribe((samples * 32768).astype("i2"), sample_rate=rate)
+    )
     assert model.transcribe(soxr.resample(np.column_stack([samples] * 2), rate, 44100), 44100).text == said
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.words[0].start = 0
@@ -88,7 +92,9 @@ def decoder(request, chain_model, tmp_path_factory):
     if request.param != "weighted":
         return package.load(chain_model, mode=request.param).decoder
     without_kaldis_config = shutil.ignore_patterns("work", "online.conf")
-    return package.load(shutil.copytree(chain_model, tmp_path_factory.mktemp("vosk") / "model", ignore=without_kaldis_config)).decoder
+    return package.load(
+        shutil.copytree(chain_model, tmp_path_factory.mktemp("vosk") / "model", ignore=without_kaldis_config)
+    ).decoder
 
 
 @given(st.integers(0, 9999), st.integers(0, 30000))
@@ -108,7 +114,10 @@ def test_segments_get_the_times_of_their_recording(chain_model, clip, said, caps
     samples = soundfile.read(clip)[0]
     write(tmp_path / "d/wav.scp", f"../rec cat {write_audio(tmp_path / 'long.wav', np.tile(samples, 3))} |")
     length = len(samples) / 16000
-    write(tmp_path / "d/segments", f"a ../rec 0 {length}\nb ../rec {length} {2 * length}\nc ../rec {length} {2 * length}\n")
+    write(
+        tmp_path / "d/segments",
+        f"a ../rec 0 {length}\nb ../rec {length} {2 * length}\nc ../rec {length} {2 * length}\n",
+    )
     write(tmp_path / "d/text", "".join(f"{key} {said}\n" for key in "abc"))
     write(tmp_path / "d/utt2spk", "a ann\nb bob\nc bob\n")
     for form in ("textgrid", "ctm", "json"):
@@ -124,7 +133,12 @@ def test_segments_get_the_times_of_their_recording(chain_model, clip, said, caps
 
 
 def test_bad_files_among_good_ones_are_listed(chain_model, clip, said, capsys, tmp_path):
-    for name, content in {"good": clip.read_bytes(), "empty": b"", "cut": clip.read_bytes()[:9000], "junk": b"junk" * 99}.items():
+    for name, content in {
+        "good": clip.read_bytes(),
+        "empty": b"",
+        "cut": clip.read_bytes()[:9000],
+        "junk": b"junk" * 99,
+    }.items():
         write(tmp_path / f"in/{name}.wav", content)
     write_audio(tmp_path / "in/blip.wav", np.zeros(100))
     senone("transcribe", tmp_path / "in", "--model", chain_model)
@@ -136,7 +150,14 @@ def test_bad_files_among_good_ones_are_listed(chain_model, clip, said, capsys, t
 
 
 def test_narrow_audio_gets_one_warning(chain_model, capsys, tmp_path):
-    senone("transcribe", *(write_audio(tmp_path / f"{n}.wav", rate=8000) for n in "ab"), "--model", chain_model, "--jobs", 1)
+    senone(
+        "transcribe",
+        *(write_audio(tmp_path / f"{n}.wav", rate=8000) for n in "ab"),
+        "--model",
+        chain_model,
+        "--jobs",
+        1,
+    )
     assert capsys.readouterr().err.count("lacks frequencies") == 1
 
 
@@ -154,7 +175,14 @@ def test_a_corrected_textgrid_is_never_overwritten(chain_model, clip, capsys, tm
 def test_scoring(capsys, tmp_path):
     reference = write(tmp_path / "text", "a Hello, big world\nb yes\nc no\n")
     write(tmp_path / "utt2spk", "a ann\nb bob\nc bob\n")
-    senone("score", tmp_path, write(tmp_path / "hyp", "a hello word\nb yes\nstray x\n"), "--details", "--per-speaker", "--cer")
+    senone(
+        "score",
+        tmp_path,
+        write(tmp_path / "hyp", "a hello word\nb yes\nstray x\n"),
+        "--details",
+        "--per-speaker",
+        "--cer",
+    )
     out, err = capsys.readouterr()
     assert out.splitlines()[:5] == [
         "%WER 60.00 [ 3 / 5, 0 ins, 2 del, 1 sub ]",
@@ -179,7 +207,12 @@ def test_a_config_file_gives_options_and_the_command_line_wins(chain_model, clip
 
 
 def imported_by(code):
-    done = subprocess.run([sys.executable, "-c", f"import sys\n{code}\nprint(*sys.modules)"], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", f"import sys\n{code}\nprint(*sys.modules)"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     return set(done.stdout.split())
 
 

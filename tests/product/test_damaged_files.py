@@ -15,8 +15,22 @@ from senone.recognize.describe import describe
 MOST_BYTES, MOST_SECONDS = 4 << 30, 90
 FILES = {
     "chain_model": [
-        *("am/final.mdl", "am/tree", "am/global_cmvn.stats", "graph/HCLG.fst", "lang/L.fst", "align/final.mdl", "align/tree"),
-        *("align/final.mat", "ivector/final.ie", "ivector/final.dubm", "work/tri3/ali.1.gz", "work/tri3/trans.1"),
+        *(
+            "am/final.mdl",
+            "am/tree",
+            "am/global_cmvn.stats",
+            "graph/HCLG.fst",
+            "lang/L.fst",
+            "align/final.mdl",
+            "align/tree",
+        ),
+        *(
+            "align/final.mat",
+            "ivector/final.ie",
+            "ivector/final.dubm",
+            "work/tri3/ali.1.gz",
+            "work/tri3/trans.1",
+        ),
     ],
     "tanh_model": ["am/final.mdl"],
 }
@@ -27,7 +41,10 @@ def mutations(content, count):
     rng = np.random.default_rng(len(content))
     marks = [0, *(index for index in range(len(content) - 1) if content[index : index + 2] == b"> ")]
     for _ in range(count):
-        place = min(len(content) - 1, marks[rng.integers(len(marks))] + int(rng.geometric(0.1 if len(marks) > 9 else 0.02)))
+        place = min(
+            len(content) - 1,
+            marks[rng.integers(len(marks))] + int(rng.geometric(0.1 if len(marks) > 9 else 0.02)),
+        )
         patch = [b"\xff\xff\xff\x7f", b"\xff\xff\xff\xff", b"\0\0\0\0", b"\1", rng.bytes(1), None][rng.integers(6)]
         yield content[:place] if patch is None else content[:place] + patch + content[place + len(patch) :]
 

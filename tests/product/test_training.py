@@ -17,7 +17,10 @@ def started(capsys):
 
 
 def test_only_what_depends_on_a_change_is_done_again(train, speech, gmm_model, capsys, tmp_path):
-    out, corpus = shutil.copytree(gmm_model, tmp_path / "model"), shutil.copytree(speech / "train", tmp_path / "moved")
+    out, corpus = (
+        shutil.copytree(gmm_model, tmp_path / "model"),
+        shutil.copytree(speech / "train", tmp_path / "moved"),
+    )
     capsys.readouterr()
     train(out, corpus, recipe="gmm")
     assert started(capsys) == []
@@ -63,7 +66,11 @@ def test_an_interrupted_network_resumes_to_the_same_model(train, chain_model, ca
 
 def test_a_model_holds_no_path_and_needs_no_work_folder(speech, chain_model, tmp_path):
     moved = shutil.copytree(chain_model, tmp_path / "elsewhere", ignore=shutil.ignore_patterns("work"))
-    assert not [path for path in moved.rglob("*") if path.is_file() and str(chain_model.parents[1]).encode() in path.read_bytes()]
+    assert not [
+        path
+        for path in moved.rglob("*")
+        if path.is_file() and str(chain_model.parents[1]).encode() in path.read_bytes()
+    ]
     clip = speech / "test/m4/m4-01.wav"
     assert senone.load(moved).transcribe(clip) == senone.load(chain_model).transcribe(clip)
     write(moved / "senone.json", '{"format": 99}')
@@ -82,11 +89,16 @@ def test_another_recipe_leaves_nothing_of_the_last_but_keeps_the_users_files(tra
 def test_a_tiny_telephone_corpus_with_no_lexicon_and_no_lm(speech, tmp_path):
     for path in sorted(speech.glob("train/m[123]/*.wav")):
         write_audio(tmp_path / "corpus" / path.name, soxr.resample(soundfile.read(path)[0], 16000, 8000), 8000)
-        write(tmp_path / "corpus" / f"{path.stem}.txt", path.with_suffix(".lab").read_text().capitalize().strip() + ".")
+        write(
+            tmp_path / "corpus" / f"{path.stem}.txt",
+            path.with_suffix(".lab").read_text().capitalize().strip() + ".",
+        )
     model = senone.train(tmp_path / "corpus", tmp_path / "model", epochs=2, progress=False)
     assert "--sample-frequency=8000" in (tmp_path / "model/conf/mfcc.conf").read_text()
     text = (speech / "train/m1/m1-01.lab").read_text()
-    assert "".join(phone.text for phone in model.align(tmp_path / "corpus/m1-01.wav", text).phones) == "".join(text.split())
+    assert "".join(phone.text for phone in model.align(tmp_path / "corpus/m1-01.wav", text).phones) == "".join(
+        text.split()
+    )
 
 
 def test_refusals_come_early_and_touch_nothing(speech, gmm_model, capsys, tmp_path):
@@ -97,7 +109,9 @@ def test_refusals_come_early_and_touch_nothing(speech, gmm_model, capsys, tmp_pa
     assert "no use for --epochs" in refusal(capsys, *command, tmp_path / "a", "--epochs", 3)
     assert "at least 30 s" in refusal(capsys, "train", speech / "train/m1", "--out", tmp_path / "b")
     assert "has not finished" in refusal(capsys, "transcribe", speech / "test", "--model", tmp_path / "b")
-    assert "most words" in refusal(capsys, *command, tmp_path / "c", "--lexicon", write(tmp_path / "lexicon", "bonjour b o~ Z u R"))
+    assert "most words" in refusal(
+        capsys, *command, tmp_path / "c", "--lexicon", write(tmp_path / "lexicon", "bonjour b o~ Z u R")
+    )
     assert "lm.arpa: no such file" in refusal(capsys, *command, tmp_path / "d", "--lm", tmp_path / "lm.arpa")
     with FileLock(gmm_model / "work/.lock"):
         assert "another run" in refusal(capsys, *command, gmm_model)

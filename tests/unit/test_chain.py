@@ -27,7 +27,10 @@ SPANS = PhoneSpans(np.array([1, 2, 3]), np.array([0, 6, 12, 18]))
 
 def brute_force(graph, scores, leak):
     """The sum over every sequence of arcs, with a leak allowed before, between and after them."""
-    initial, arcs = initial_probabilities(graph).astype(float), list(zip(graph.sources, graph.arcs.tolist(), strict=True))
+    initial, arcs = (
+        initial_probabilities(graph).astype(float),
+        list(zip(graph.sources, graph.arcs.tolist(), strict=True)),
+    )
     total = 0
     for path in itertools.product(arcs, repeat=len(scores)):
         probability, state = (1 + leak) ** 2, None
@@ -44,7 +47,9 @@ def test_the_denominator_equals_brute_force(leak):
     lengths = np.arange(19) % 4
     log_probs, posteriors = denominator(Denominator.of(GRAPH), scores, lengths, leak)
     for sequence in (1, 2, 3, 18):
-        assert log_probs[sequence] == pytest.approx(brute_force(GRAPH, scores[: lengths[sequence], sequence], leak), abs=1e-4)
+        assert log_probs[sequence] == pytest.approx(
+            brute_force(GRAPH, scores[: lengths[sequence], sequence], leak), abs=1e-4
+        )
     assert posteriors.sum(axis=2) == pytest.approx((np.arange(3)[:, None] < lengths).astype(float), abs=1e-4)
 
 
@@ -56,7 +61,9 @@ def test_the_numerator_equals_brute_force(first, count):
     assert numerator(graph, scores, 0, np.zeros_like(scores)) == pytest.approx((logsumexp(each), count), abs=1e-5)
 
 
-@pytest.mark.parametrize(("tolerance", "expected"), [(0, {(2, 4)}), (3, set(itertools.product([1, 2, 3], [3, 4, 5])) - {(3, 3)})])
+@pytest.mark.parametrize(
+    ("tolerance", "expected"), [(0, {(2, 4)}), (3, set(itertools.product([1, 2, 3], [3, 4, 5])) - {(3, 3)})]
+)
 def test_phones_may_move_within_the_tolerance(tolerance, expected):
     graph = Supervision.of(SPANS, TREE, 3, tolerance, tolerance).numerator(0, 6, NORMALIZATION)
     sequences = {labels for labels, _, _ in paths(graph, 6)}
@@ -66,7 +73,10 @@ def test_phones_may_move_within_the_tolerance(tolerance, expected):
 
 @pytest.mark.parametrize("spread", [1, 12])
 def test_the_gradient_equals_finite_differences(spread):
-    supervision, loss = Supervision.of(SPANS, TREE, 3, 3, 3), ChainLoss(GRAPH, 0.1, xent_regularize=0, l2_regularize=0.01)
+    supervision, loss = (
+        Supervision.of(SPANS, TREE, 3, 3, 3),
+        ChainLoss(GRAPH, 0.1, xent_regularize=0, l2_regularize=0.01),
+    )
     numerators = [supervision.numerator(*chunk, NORMALIZATION) for chunk in ((0, 6), (1, 4))]
     scores = (torch.randn(6, 2, 6, generator=torch.Generator().manual_seed(0)) * spread).clamp(-29, 29).requires_grad_()
     result = loss(scores, numerators)

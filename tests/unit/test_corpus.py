@@ -45,7 +45,13 @@ def summary(corpus):
 def test_a_folder_of_audio_and_transcripts(tmp_path):
     for name in ("ann/a 1.WAV", "ann/a2.flac", "bob/b1.wav", "loose.wav"):
         write_audio(tmp_path / name)
-    files = {"ann/a 1.lab": "one\ntwo", "ann/a2.TXT": "three", "bob/gone.lab": "x", "loose.txt": "four", "ann/._a2.wav": ""}
+    files = {
+        "ann/a 1.lab": "one\ntwo",
+        "ann/a2.TXT": "three",
+        "bob/gone.lab": "x",
+        "loose.txt": "four",
+        "ann/._a2.wav": "",
+    }
     for name, text in files.items():
         write(tmp_path / name, text)
     corpus = read_corpus(tmp_path).transcribed()
@@ -58,7 +64,10 @@ def test_a_librispeech_tree(tmp_path):
     write(tmp_path / "19/198/19-198.trans.txt", "19-198-0000 CHAPTER ONE\n19-198-0001 LOST\n")
     write(tmp_path / "README.TXT", "About this corpus")
     corpus = read_corpus(tmp_path)
-    assert (summary(corpus), corpus.skipped) == ([("19-198-0000", "19-198", "CHAPTER ONE")], {"19-198-0001": "has no audio"})
+    assert (summary(corpus), corpus.skipped) == (
+        [("19-198-0000", "19-198", "CHAPTER ONE")],
+        {"19-198-0001": "has no audio"},
+    )
 
 
 def test_an_untidy_data_directory_with_segments_and_a_pipe(tmp_path):

@@ -27,11 +27,19 @@ def test_mfcc_equals_the_textbook_steps():
     assert np.abs(compute_features(SAMPLES, options) - expected).max() < 1e-3
 
 
-@given(st.integers(0, 999), st.integers(0, 9600), st.booleans(), st.sampled_from([MfccOptions, FbankOptions]), st.sampled_from([10, 40]))
+@given(
+    st.integers(0, 999),
+    st.integers(0, 9600),
+    st.booleans(),
+    st.sampled_from([MfccOptions, FbankOptions]),
+    st.sampled_from([10, 40]),
+)
 def test_cutting_the_audio_changes_no_bit(seed, length, snip_edges, kind, shift):
     options = kind(snip_edges=snip_edges, frame_shift=shift)
     whole = compute_features(SAMPLES[:length], options)
-    assert np.array_equal(streamed(SpectralFeatures(options), cut(SAMPLES[:length], np.random.default_rng(seed))), whole)
+    assert np.array_equal(
+        streamed(SpectralFeatures(options), cut(SAMPLES[:length], np.random.default_rng(seed))), whole
+    )
     step = 16 * shift
     assert len(whole) == (max(0, (length - 400) // step + 1) if snip_edges else (length + step // 2) // step)
 
@@ -42,7 +50,10 @@ def test_cutting_the_frames_changes_no_bit(seed, length):
         cmvn = OnlineCmvn(cmvn_stats(FRAMES), OnlineCmvnOptions(cmn_window=20, global_frames=5, norm_vars=True))
         return Pipeline(cmvn, Deltas(4, DeltaOptions()), Splice(12, SpliceOptions(left_context=1, right_context=3)))
 
-    assert np.array_equal(streamed(pipeline(), cut(FRAMES[:length], np.random.default_rng(seed))), run(pipeline(), FRAMES[:length]))
+    assert np.array_equal(
+        streamed(pipeline(), cut(FRAMES[:length], np.random.default_rng(seed))),
+        run(pipeline(), FRAMES[:length]),
+    )
 
 
 def test_digital_silence_stays_finite():
@@ -56,7 +67,9 @@ def test_splicing_repeats_the_edges():
 
 def test_deltas_of_a_parabola_are_its_derivatives():
     t = np.arange(20, dtype="f4")[:, None]
-    assert run(Deltas(1, DeltaOptions()), t * t)[4:-4] == pytest.approx(np.hstack([t * t, 2 * t, 2 + 0 * t])[4:-4], abs=1e-4)
+    assert run(Deltas(1, DeltaOptions()), t * t)[4:-4] == pytest.approx(
+        np.hstack([t * t, 2 * t, 2 + 0 * t])[4:-4], abs=1e-4
+    )
 
 
 def test_cmvn():

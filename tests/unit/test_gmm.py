@@ -24,7 +24,9 @@ def random_mixtures(rng, sizes, dim=3):
 
 
 def each_gaussian(mixtures, frames):
-    return np.log(mixtures.weights) + norm.logpdf(frames[:, None], mixtures.means, np.sqrt(mixtures.variances)).sum(axis=2)
+    return np.log(mixtures.weights) + norm.logpdf(frames[:, None], mixtures.means, np.sqrt(mixtures.variances)).sum(
+        axis=2
+    )
 
 
 def sample(mixtures, rng, count):
@@ -39,7 +41,9 @@ def test_scores_equal_the_formula_after_a_round_trip(sizes, length, binary):
     mixtures, frames = random_mixtures(rng, sizes), rng.normal(0, 3, (length, 3)).astype("f4")
     expected = [logsumexp(part, axis=1) for part in np.hsplit(each_gaussian(mixtures, frames), mixtures.offsets[1:-1])]
     mixtures.write(out := Writer(binary))
-    assert Reader(out.content(), "x").parse(Mixtures.read).score(frames) == pytest.approx(np.array(expected).T, abs=1e-3)
+    assert Reader(out.content(), "x").parse(Mixtures.read).score(frames) == pytest.approx(
+        np.array(expected).T, abs=1e-3
+    )
 
 
 def test_splitting_and_em_find_two_clusters():
@@ -100,15 +104,24 @@ def test_lda_and_pca_whiten_what_they_should():
     assert np.cov(projected[classes == 2].T) == pytest.approx(np.eye(2), abs=0.1)
     assert projected.var(axis=0) == pytest.approx([19, 1], rel=0.06)
     assert np.cov(Transform(4, stats.pca(3)).push(frames).T) == pytest.approx(np.eye(3), abs=0.01)
-    assert Transform(4, stats.network_input(4, 0.01, 1e9)).push(frames).var(axis=0) == pytest.approx([18, 0.01, 0.01, 0.01], rel=0.2)
+    assert Transform(4, stats.network_input(4, 0.01, 1e9)).push(frames).var(axis=0) == pytest.approx(
+        [18, 0.01, 0.01, 0.01], rel=0.2
+    )
 
 
 @pytest.fixture(scope="module")
 def ivector_model():
     rng = np.random.default_rng(0)
     ubm = random_mixtures(rng, [6])
-    source = UbmInput(cmvn_stats(rng.normal(size=(9, 3))), OnlineCmvnOptions(norm_means=False), SpliceOptions(left_context=0, right_context=0), np.eye(3))
-    return IvectorModel(source, ubm, Extractor.initial(ubm, 4, rng), IvectorOptions(num_gselect=6, min_post=0, max_count=5))
+    source = UbmInput(
+        cmvn_stats(rng.normal(size=(9, 3))),
+        OnlineCmvnOptions(norm_means=False),
+        SpliceOptions(left_context=0, right_context=0),
+        np.eye(3),
+    )
+    return IvectorModel(
+        source, ubm, Extractor.initial(ubm, 4, rng), IvectorOptions(num_gselect=6, min_post=0, max_count=5)
+    )
 
 
 def exact_ivector(model, frames, weights):
@@ -137,7 +150,11 @@ def test_extractor_training_finds_the_speakers_subspace():
     rng = np.random.default_rng(0)
     ubm, shifts, speakers = random_mixtures(rng, [4]), rng.normal(size=(4, 3)), rng.normal(size=200)
     frames = ubm.means[:, None] + speakers[:, None, None, None] * shifts[:, None] + rng.normal(size=(200, 4, 30, 3))
-    counts, sums, scatter = np.full((200, 4), 30, "f4"), frames.sum(axis=2).astype("f4"), np.einsum("ugti,ugtj->gij", frames, frames)
+    counts, sums, scatter = (
+        np.full((200, 4), 30, "f4"),
+        frames.sum(axis=2).astype("f4"),
+        np.einsum("ugti,ugtj->gij", frames, frames),
+    )
     extractor = Extractor.initial(ubm, 2, rng)
     for _ in range(10):
         extractor = ExtractorStats.of(extractor, counts, sums).update(extractor, scatter)

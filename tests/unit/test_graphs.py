@@ -31,7 +31,9 @@ ENTRIES = {"a": "A", "eh": "A", "ab": "A B", "ba": "B A"}
 
 
 def small_lang(folder, **options):
-    dictionary = Dictionary.from_lexicon([Pronunciation(word, tuple(phones.split())) for word, phones in ENTRIES.items()])
+    dictionary = Dictionary.from_lexicon(
+        [Pronunciation(word, tuple(phones.split())) for word, phones in ENTRIES.items()]
+    )
     return prepare_lang(dictionary, folder, LangOptions(num_sil_states=1, num_nonsil_states=2, **options))
 
 
@@ -40,7 +42,15 @@ def random_tree(lang, width, centre):
     events = np.column_stack([rng.choice(phones, (3000, width)), rng.integers(2, size=3000)]).astype("i4")
     events = events[events[:, centre] > 0]
     stats = TreeStats.of(events, events @ rng.normal(size=(width + 1, 3)) + rng.normal(size=(len(events), 3)))
-    return build_tree(stats, centre, lang.topology, lang.roots(), cluster_questions(stats, centre, lang.phone_sets("sets")), 30, 1)
+    return build_tree(
+        stats,
+        centre,
+        lang.topology,
+        lang.roots(),
+        cluster_questions(stats, centre, lang.phone_sets("sets")),
+        30,
+        1,
+    )
 
 
 @pytest.mark.parametrize("kind", ["vector", "const", "text"])
@@ -84,7 +94,10 @@ def test_silence_is_optional_around_every_word(tmp_path, marked):
     for phones, _, cost in found:
         pauses = len(phones) - 3
         assert math.exp(-cost) == pytest.approx(0.2**pauses * 0.8 ** (3 - pauses), rel=1e-5)
-        assert ["".join(boundaries.name(phones[i]) for i in span) for span in boundaries.spans(phones, words)] == ["A", "BA"]
+        assert ["".join(boundaries.name(phones[i]) for i in span) for span in boundaries.spans(phones, words)] == [
+            "A",
+            "BA",
+        ]
 
 
 @pytest.mark.parametrize(("width", "centre"), [(1, 0), (2, 1), (2, 0), (3, 1), (4, 1)])
@@ -124,7 +137,9 @@ def test_trees_and_transition_models_survive_a_round_trip(tmp_path, binary, chai
     model = TransitionModel.build(Topology.chain(lang.topology.hmms) if chain else lang.topology, tree)
     tree.write(out := Writer(binary))
     model.write(out)
-    read_tree, read_model = Reader(out.content(), "x").parse(lambda reader: (Tree.read(reader), TransitionModel.read(reader)))
+    read_tree, read_model = Reader(out.content(), "x").parse(
+        lambda reader: (Tree.read(reader), TransitionModel.read(reader))
+    )
     assert (read_tree.root, read_model.topology) == (tree.root, model.topology)
     assert np.array_equal(read_model.tuples, model.tuples)
     assert np.array_equal(read_model.log_probs, model.log_probs)
@@ -137,7 +152,9 @@ def test_a_tree_finds_the_context_that_matters():
     stats, sets = TreeStats.of(events, frames), [[1], [2], [3], [4]]
     questions = cluster_questions(stats, 1, sets)
     assert frozenset([3, 4]) in questions
-    tree = build_tree(stats, 1, Topology.chain(range(1, 5)), [Root((p,)) for p in range(1, 5)], questions, 99, min_gain=50)
+    tree = build_tree(
+        stats, 1, Topology.chain(range(1, 5)), [Root((p,)) for p in range(1, 5)], questions, 99, min_gain=50
+    )
     pdfs = tree.pdfs(np.array([[4, 1, right] for right in (1, 2, 3, 4)], "i4"), np.ones((4, 1), "i4"))[:, 0]
     assert (tree.num_pdfs, len(runs(pdfs)), pdfs[1] != pdfs[2]) == (5, 2, True)
 
@@ -146,7 +163,11 @@ def test_a_tree_finds_the_context_that_matters():
 def test_rescaled_phones_keep_a_frame_each(lengths, frames):
     spans = PhoneSpans(np.arange(len(lengths)), np.cumsum([0, *lengths])).rescaled(frames)
     assert (spans is None) == (frames < len(lengths))
-    assert spans is None or (spans.bounds[0], spans.bounds[-1], np.diff(spans.bounds).min() > 0) == (0, frames, True)
+    assert spans is None or (spans.bounds[0], spans.bounds[-1], np.diff(spans.bounds).min() > 0) == (
+        0,
+        frames,
+        True,
+    )
 
 
 @pytest.mark.parametrize(("shortest", "extra", "expected"), [(3, 0, 1 / 4), (3, 9, 1 / 2), (2, 0, 1 / 4)])

@@ -82,7 +82,10 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
 def test_text_as_people_save_it(tmp_path):
     path = write(tmp_path / "text", "\ufeffa\tit\u2019s  cafe\u0301\r\n\r\n  b x\u00a0y")
-    assert {key: split_words(rest) for key, (_, rest) in read_keyed(path).items()} == {"a": ["it's", "café"], "b": ["x", "y"]}
+    assert {key: split_words(rest) for key, (_, rest) in read_keyed(path).items()} == {
+        "a": ["it's", "café"],
+        "b": ["x", "y"],
+    }
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
@@ -97,11 +100,16 @@ def test_a_repeated_id_names_both_lines(tmp_path):
 
 
 def test_config_files(tmp_path):
-    options = MfccOptions.read(write(tmp_path / "c", "# note\n--use-energy=false  # why\nnum_ceps = 20\n--htk-compat\n"))
+    options = MfccOptions.read(
+        write(tmp_path / "c", "# note\n--use-energy=false  # why\nnum_ceps = 20\n--htk-compat\n")
+    )
     assert options == MfccOptions(use_energy=False, num_ceps=20, htk_compat=True)
     options.write(tmp_path / "again")
     assert MfccOptions.read(tmp_path / "again") == options
-    for line, message in (("--colour=red", "c:2: --colour is not a supported"), ("--dither=lots", "c:2: --dither=lots")):
+    for line, message in (
+        ("--colour=red", "c:2: --colour is not a supported"),
+        ("--dither=lots", "c:2: --dither=lots"),
+    ):
         with pytest.raises(SenoneError, match=message):
             MfccOptions.read(write(tmp_path / "c", f"--num-ceps=5\n{line}\n"))
 
@@ -126,7 +134,11 @@ def test_audio_formats_give_the_same_samples(tmp_path, name, options, error):
 
 def test_channels_are_mixed_or_chosen(tmp_path):
     path = write_audio(tmp_path / "a.wav", np.tile([0.25, -0.125], (100, 1)))
-    assert [AudioSource.file(path, channel).read().samples[0] for channel in (None, 0, 1)] == [2048, 8192, -4096]
+    assert [AudioSource.file(path, channel).read().samples[0] for channel in (None, 0, 1)] == [
+        2048,
+        8192,
+        -4096,
+    ]
     with pytest.raises(UtteranceError, match="no channel 2"):
         AudioSource.file(path, 2).read()
 
@@ -143,7 +155,12 @@ def test_audio_from_pipes_and_archives(tmp_path):
     expected = AudioSource.file(tmp_path / "a.wav").read().samples
     write(tmp_path / "x.ark", b"one " + wav + b"two " + wav)
     write(tmp_path / "open", wav[:40] + b"\xff\xff\xff\x7f" + wav[44:])  # as programs write to a pipe
-    for place in (f"cat {tmp_path}/a.wav |", f"cat {tmp_path}/open |", f"{tmp_path}/x.ark:4", f"{tmp_path}/x.ark:{len(wav) + 8}"):
+    for place in (
+        f"cat {tmp_path}/a.wav |",
+        f"cat {tmp_path}/open |",
+        f"{tmp_path}/x.ark:4",
+        f"{tmp_path}/x.ark:{len(wav) + 8}",
+    ):
         assert np.array_equal(AudioSource(Location.parse(place)).read().samples, expected)
     with pytest.raises(UtteranceError, match="status 3: no good"):
         AudioSource(Location("echo no good >&2; exit 3 |")).read()
@@ -158,9 +175,18 @@ def test_truncated_audio_is_refused(tmp_path, name, share):
 
 
 def test_arrays_of_any_usual_type():
-    for values in (np.full(99, 0.5), np.full(99, 16384, "i2"), np.full((99, 2), 2**30, "i4"), np.full((2, 99), 0.5)):
+    for values in (
+        np.full(99, 0.5),
+        np.full(99, 16384, "i2"),
+        np.full((99, 2), 2**30, "i4"),
+        np.full((2, 99), 0.5),
+    ):
         assert Audio.from_array(values, 8000).samples.tolist() == [16384] * 99
-    for values, message in ((np.full(9, 900.0), "divide by 32768"), (np.full(9, np.nan), "not finite"), (np.ones(9, "i8"), "int64")):
+    for values, message in (
+        (np.full(9, 900.0), "divide by 32768"),
+        (np.full(9, np.nan), "not finite"),
+        (np.ones(9, "i8"), "int64"),
+    ):
         with pytest.raises(SenoneError, match=message):
             Audio.from_array(values, 8000)
 

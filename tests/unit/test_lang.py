@@ -48,7 +48,9 @@ def log_prob(model, history, word):
     if (index := find([*history, word])) >= 0:
         return model.orders[len(history)].log_probs[index]
     context = find(history)
-    return (model.orders[len(history) - 1].backoffs[context] if context >= 0 else 0) + log_prob(model, history[1:], word)
+    return (model.orders[len(history) - 1].backoffs[context] if context >= 0 else 0) + log_prob(
+        model, history[1:], word
+    )
 
 
 def vocabulary(*words):
@@ -108,12 +110,18 @@ def test_arpa_files(tmp_path, name):
     model = NgramModel.read(write(tmp_path / name, gzip.compress(ARPA.encode()) if name.endswith("gz") else ARPA))
     model.write(tmp_path / "again")
     for read in (model, NgramModel.read(tmp_path / "again")):
-        assert [log_prob(read, *pair) for pair in ((["a"], "b"), (["b"], "a"), (["<s>"], "b"))] == pytest.approx([-0.2, -0.5, -1.1])
+        assert [log_prob(read, *pair) for pair in ((["a"], "b"), (["b"], "a"), (["<s>"], "b"))] == pytest.approx(
+            [-0.2, -0.5, -1.1]
+        )
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(ARPA[: ARPA.index("-0.3")], "truncated"), (ARPA.replace("-0.2 a", "-0,2 a"), "lm:16: "), ("a b c", "not an ARPA")],
+    [
+        (ARPA[: ARPA.index("-0.3")], "truncated"),
+        (ARPA.replace("-0.2 a", "-0,2 a"), "lm:16: "),
+        ("a b c", "not an ARPA"),
+    ],
 )
 def test_bad_arpa_files(tmp_path, text, message):
     with pytest.raises(SenoneError, match=message):

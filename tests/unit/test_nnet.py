@@ -40,7 +40,10 @@ def inputs_for(plan, frames):
     """`frames` start at the first time of the features, and end at their last."""
     low, high = plan.inputs["input"]
     columns = {"input": slice(3), "ivector": slice(3, None)}
-    return {name: torch.from_numpy(frames[a - low : len(frames) - (high - b), :, columns[name]]) for name, (a, b) in plan.inputs.items()}
+    return {
+        name: torch.from_numpy(frames[a - low : len(frames) - (high - b), :, columns[name]])
+        for name, (a, b) in plan.inputs.items()
+    }
 
 
 def test_the_wsj_network_has_kaldis_size_and_context():
@@ -53,7 +56,10 @@ def test_layers_above_the_last_narrow_splice_run_at_a_third_of_the_rate():
     assert [tap.step for stage in plan.stages for tap in stage.taps.values() if tap.step > 1] == [3, 3, 3]
 
 
-@pytest.mark.parametrize(("cells", "delay", "stride", "extra"), [(16, -3, 3, 0), (16, -3, 1, 5), (5, -1, 3, 0), (16, 3, 3, 7), (5, 2, 1, 0)])
+@pytest.mark.parametrize(
+    ("cells", "delay", "stride", "extra"),
+    [(16, -3, 3, 0), (16, -3, 1, 5), (5, -1, 3, 0), (16, 3, 3, 7), (5, 2, 1, 0)],
+)
 def test_the_two_back_ends_agree(cells, delay, stride, extra):
     network = small(cells, delay)
     plan, stats = make_plan(lower(network, training=True), stride, extra, extra), BatchnormStats()
@@ -61,7 +67,9 @@ def test_the_two_back_ends_agree(cells, delay, stride, extra):
     frames = np.random.default_rng(0).normal(size=(last - first + 1 + 9 * stride, 4, 5)).astype("f4")
     expected = TorchNetwork(network).run(plan, inputs_for(plan, frames), stats)["output"].detach().numpy()
     stats.update(network)
-    assert CompiledNetwork.of(make_plan(lower(network), stride, extra, extra)).run(frames)[0] == pytest.approx(expected, abs=2e-4)
+    assert CompiledNetwork.of(make_plan(lower(network), stride, extra, extra)).run(frames)[0] == pytest.approx(
+        expected, abs=2e-4
+    )
     halved = TorchNetwork(network, bfloat16=True).run(plan, inputs_for(plan, frames))["output"].detach().numpy()
     assert 0 < np.abs(halved - expected).mean() < 0.05
 
@@ -77,8 +85,12 @@ def test_gradients_through_a_loop_equal_finite_differences(cells, delay):
     def loss():
         return (backend.run(plan, inputs)["output"] * weights).sum()
 
-    parameters = {key: value for key, value in backend.parameters.items() if not key[0].startswith("a.")}  # past the kinks
-    for (key, parameter), gradient in zip(parameters.items(), torch.autograd.grad(loss(), list(parameters.values())), strict=True):
+    parameters = {
+        key: value for key, value in backend.parameters.items() if not key[0].startswith("a.")
+    }  # past the kinks
+    for (key, parameter), gradient in zip(
+        parameters.items(), torch.autograd.grad(loss(), list(parameters.values())), strict=True
+    ):
         step, values = 2e-3 * gradient / gradient.norm(), []
         for move in (step, -2 * step, step):
             parameter.detach().add_(move)
@@ -95,8 +107,12 @@ def compiled(request):
 def test_a_stream_equals_one_run_over_padded_frames(compiled, seed, length):
     rng, stride = np.random.default_rng(seed), compiled.layout.stride
     frames = rng.normal(size=(length, 5)).astype("f4")
-    padded = frames.take(np.arange(compiled.first, (length - 1) // stride * stride + compiled.last + 1), axis=0, mode="clip")
-    assert streamed(NetworkStream(compiled), cut(frames, rng)) == pytest.approx(compiled.run(padded[:, None])[0][:, 0], abs=1e-5)
+    padded = frames.take(
+        np.arange(compiled.first, (length - 1) // stride * stride + compiled.last + 1), axis=0, mode="clip"
+    )
+    assert streamed(NetworkStream(compiled), cut(frames, rng)) == pytest.approx(
+        compiled.run(padded[:, None])[0][:, 0], abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -158,11 +174,18 @@ def test_preconditioning_equals_its_definition(inputs, outputs, limit):
 @pytest.mark.parametrize("speaker_dim", [0, 2])
 def test_examples_survive_a_round_trip(tmp_path, speaker_dim):
     rng = np.random.default_rng(0)
-    examples = Examples(np.arange(7), rng.normal(size=(7, 3, 4)).astype("f4"), rng.normal(size=(7, speaker_dim)).astype("f4"), 1)
+    examples = Examples(
+        np.arange(7),
+        rng.normal(size=(7, 3, 4)).astype("f4"),
+        rng.normal(size=(7, speaker_dim)).astype("f4"),
+        1,
+    )
     content = pack_examples(examples, np.arange(7)).tobytes()
     (tmp_path / "whole").write_bytes(content)
     read = ExampleArchive(tmp_path / "whole").read(np.array([5, 2]))
-    assert all(mine == pytest.approx(theirs, abs=1e-3) for mine, theirs in zip(examples.select([5, 2]), read, strict=True))
+    assert all(
+        mine == pytest.approx(theirs, abs=1e-3) for mine, theirs in zip(examples.select([5, 2]), read, strict=True)
+    )
     (tmp_path / "cut").write_bytes(content[:-9])
     with pytest.raises(SenoneError, match="truncated"):
         ExampleArchive(tmp_path / "cut")

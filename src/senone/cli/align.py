@@ -47,7 +47,11 @@ def align(
     if text is None and corpus.is_file():
         raise SenoneError("an audio file needs its transcript after it: senone align AUDIO TEXT", corpus)
     source = (read_pair(corpus, text, channel) if text else read_corpus(corpus, channel)).transcribed()
-    scales = {"acoustic_scale": acoustic_scale, "transition_scale": transition_scale, "self_loop_scale": self_loop_scale}
+    scales = {
+        "acoustic_scale": acoustic_scale,
+        "transition_scale": transition_scale,
+        "self_loop_scale": self_loop_scale,
+    }
     tally = Tally(source.skipped)
     with local_workers(jobs) as workers:
         aligner = load(model, None, lang, beam=beam, retry_beam=retry_beam, **scales).aligner

@@ -40,6 +40,12 @@ class Tally:
         if not self.done:
             raise SenoneError(f"none of the {len(self.skipped)} utterances could be {verb}")
         if self.skipped:
-            log.warning("%s %d of %d utterances; %d were skipped", verb, self.done, self.done + len(self.skipped), len(self.skipped))
+            log.warning(
+                "%s %d of %d utterances; %d were skipped",
+                verb,
+                self.done,
+                self.done + len(self.skipped),
+                len(self.skipped),
+            )
         elif self.done > 1:
             log.info("%s %d utterances", verb, self.done)

@@ -7,7 +7,7 @@ def info(path: Path, /) -> None:
     """Say what a model, a corpus or one of Kaldi's files is.
 
     Args:
-        path: A model's folder; a corpus, `lang`, graph or extractor folder; or a model, tree, FST, table, matrix or audio file.
+        path: A model, corpus, `lang`, graph or extractor folder; or a model, tree, FST, table, ARPA or audio file.
     """
     facts = describe(path)
     width = max(map(len, facts)) + 2

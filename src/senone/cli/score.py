@@ -39,7 +39,12 @@ def score(
         if extra := [key for key in heard if key not in references]:
             log.warning("%s: %d utterances have no reference, and are left out: %s", path, len(extra), some(extra))
         if missing := [key for key in references if key not in heard]:
-            log.warning("%s: %d utterances have no hypothesis, and count as deleted: %s", path, len(missing), some(missing))
+            log.warning(
+                "%s: %d utterances have no hypothesis, and count as deleted: %s",
+                path,
+                len(missing),
+                some(missing),
+            )
 
         by_speaker, characters, shown = defaultdict[str, Errors](Errors), Errors(), []
         for key in sorted(references):

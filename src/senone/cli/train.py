@@ -30,4 +30,14 @@ def train(
         overwrite: Use the folder even if it holds something other than a senone model.
     """
     given = options.model_dump(exclude_unset=True) if options else {}
-    recipes.train(corpus, out, lexicon=lexicon, lm=lm, lm_text=lm_text, channel=channel, jobs=jobs, overwrite=overwrite, **given)
+    recipes.train(
+        corpus,
+        out,
+        lexicon=lexicon,
+        lm=lm,
+        lm_text=lm_text,
+        channel=channel,
+        jobs=jobs,
+        overwrite=overwrite,
+        **given,
+    )

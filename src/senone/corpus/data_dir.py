@@ -42,7 +42,7 @@ def read_segments(path: Path) -> dict[str, tuple[str, float, float | None, int |
         try:
             recording, *numbers = split_words(rest)
             start, end = map(float, numbers[:2])
-            (channel,) = [int(field) for field in numbers[2:]] or [None]
+            channel = int(" ".join(numbers[2:])) if numbers[2:] else None
         except ValueError:
             expected = "expected `utterance-id recording-id start end`, with times such as 1.25"
             raise SenoneError(expected, path, number) from None

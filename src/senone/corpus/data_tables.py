@@ -72,14 +72,21 @@ class DataTables:
         keys = set.intersection(*(set(self.tables[name]) for name in _ESSENTIAL if name in self.tables))
         if "wav.scp" in self.tables:
             keys = {key for key in keys if self._recording_of(key) in self.tables["wav.scp"]}
-        return {key for key in keys if self.speaker_of[key] in self.tables["cmvn.scp"]} if "cmvn.scp" in self.tables else keys
+        return (
+            {key for key in keys if self.speaker_of[key] in self.tables["cmvn.scp"]}
+            if "cmvn.scp" in self.tables
+            else keys
+        )
 
     def only(self, utterances: Collection[str]) -> "DataTables":
-        keys = {key for key in utterances if key in self.speaker_of}
+        keys = frozenset(key for key in utterances if key in self.speaker_of)
         kept = dict.fromkeys(BY_UTTERANCE + self.extra_by_utterance, keys)
-        kept |= dict.fromkeys(BY_SPEAKER + self.extra_by_speaker, {self.speaker_of[key] for key in keys})
-        kept |= dict.fromkeys(BY_RECORDING, set(map(self._recording_of, keys)))
-        return replace(self, tables={name: {k: rows[k] for k in kept[name] if k in rows} for name, rows in self.tables.items()})
+        kept |= dict.fromkeys(BY_SPEAKER + self.extra_by_speaker, frozenset(self.speaker_of[key] for key in keys))
+        kept |= dict.fromkeys(BY_RECORDING, frozenset(map(self._recording_of, keys)))
+        return replace(
+            self,
+            tables={name: {k: rows[k] for k in kept[name] if k in rows} for name, rows in self.tables.items()},
+        )
 
     def renamed(self, utterance: Callable[[str], str], speaker: Callable[[str], str]) -> "DataTables":
         """Recordings keep their names, unless they are the utterances themselves. `utt2uniq` keeps the old ids."""
@@ -95,7 +102,10 @@ class DataTables:
 
     def with_speakers(self, speaker_of: Rows) -> "DataTables":
         """What was known of the old speakers is left out."""
-        return replace(self, tables={n: rows for n, rows in self.tables.items() if n not in BY_SPEAKER} | {"utt2spk": speaker_of})
+        return replace(
+            self,
+            tables={n: rows for n, rows in self.tables.items() if n not in BY_SPEAKER} | {"utt2spk": speaker_of},
+        )
 
     def write(self, folder: Path) -> None:
         if not self.speaker_of:

@@ -1,7 +1,7 @@
 """Sharing speakers among jobs, with the outcome of Kaldi's `split_data.sh`, so that per-job files fit its scripts."""
 
 from collections.abc import Mapping, Sized
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 
 def split_speakers(utterances: Mapping[str, Sized], num_jobs: int, per_utterance: bool = False) -> list[list[str]]:
@@ -23,7 +23,9 @@ def split_speakers(utterances: Mapping[str, Sized], num_jobs: int, per_utterance
     while not settled:
         settled = True
         for boundary, step in moves:
-            if 0 < boundary < num_jobs and imbalance(boundary, cuts[boundary] + step) < imbalance(boundary, cuts[boundary]):
+            if 0 < boundary < num_jobs and imbalance(boundary, cuts[boundary] + step) < imbalance(
+                boundary, cuts[boundary]
+            ):
                 cuts[boundary] += step
                 settled = False
-    return [names[first:last] for first, last in zip(cuts, cuts[1:], strict=False)]
+    return [names[first:last] for first, last in pairwise(cuts)]

@@ -38,16 +38,28 @@ def run_demo(out: Path, jobs: int | None = None) -> DemoResult:
     if not (corpus / TRUE_STARTS).exists():
         log.info("synthesising speech with eSpeak NG")
         synthesise(corpus)
-    model = train(corpus / "train", out / "model", lexicon=corpus / "lexicon.txt", lm=corpus / "lm.arpa", jobs=jobs, epochs=_EPOCHS)
+    model = train(
+        corpus / "train",
+        out / "model",
+        lexicon=corpus / "lexicon.txt",
+        lm=corpus / "lm.arpa",
+        jobs=jobs,
+        epochs=_EPOCHS,
+    )
 
-    utterances, truth = read_corpus(corpus / "test").utterances, json.loads((corpus / TRUE_STARTS).read_bytes())
+    utterances, truth = (
+        read_corpus(corpus / "test").utterances,
+        json.loads((corpus / TRUE_STARTS).read_bytes()),
+    )
     offsets: list[float] = []
     with local_workers(jobs) as workers, AlignmentFiles(out / "aligned", utterances, "textgrid") as files:
         heard = {u.id: t.text for u, t in transcripts(model.decoder, utterances, workers) if isinstance(t, Transcript)}
         for utterance, aligned in transcripts(model.aligner, utterances, workers):
             if isinstance(aligned, Transcript):
                 files.add(utterance, aligned)
-                offsets += [abs(word.start - start) for word, start in zip(aligned.words, truth[utterance.id], strict=False)]
+                offsets += [
+                    abs(word.start - start) for word, start in zip(aligned.words, truth[utterance.id], strict=False)
+                ]
     write_lines(out / "hyp.txt", (f"{name} {text}" for name, text in heard.items()))
     errors = sum((Errors.between((u.text or "").split(), heard.get(u.id, "").split()) for u in utterances), Errors())
     close = sum(offset <= _CLOSE for offset in offsets) / errors.length

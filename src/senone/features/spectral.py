@@ -95,7 +95,16 @@ class SpectralFeatures:
         shift, emphasis = options.shift_samples, np.float32(options.preemphasis_coefficient)
         for first in range(0, count, _BATCH):
             size = min(_BATCH, count - first)
-            _cut(samples, first, shift, options.remove_dc_offset, emphasis, tables.window, frames[:size], energy)
+            _cut(
+                samples,
+                first,
+                shift,
+                options.remove_dc_offset,
+                emphasis,
+                tables.window,
+                frames[:size],
+                energy,
+            )
             np.fft.rfft(frames[:size], norm="ortho", out=spectra[:size])
             _to_mel(spectra.view(np.float32), tables, power, logarithm, out[first : first + size])
 
@@ -145,7 +154,11 @@ def _cut(
     size = len(window)
     for row in range(len(frames)):
         start = (first + row) * shift
-        x, previous, padding = samples[start : start + size], samples[start : start + size - 1], frames[row, size:]
+        x, previous, padding = (
+            samples[start : start + size],
+            samples[start : start + size - 1],
+            frames[row, size:],
+        )
         mean = raw = windowed = np.float32(0)
         if remove_dc:
             for i in range(size):

@@ -30,4 +30,4 @@ def compose(left: Fst, right: Fst) -> Fst:
                 edges.append(edge(state, arc.ilabel, word.olabel, arc.weight + word.weight, target))
                 match += 1
         state += 1
-    return assemble(0, finals, edges)  # type: ignore[arg-type]
+    return assemble(0, finals, edges)

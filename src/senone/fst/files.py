@@ -15,7 +15,13 @@ from senone.runtime.jit import kernel
 MAGIC = struct.pack("<i", 2125659606)
 
 _CONST_STATE = np.dtype(
-    [("final", "<f4"), ("first", "<u4"), ("arcs", "<u4"), ("input_epsilons", "<u4"), ("output_epsilons", "<u4")]
+    [
+        ("final", "<f4"),
+        ("first", "<u4"),
+        ("arcs", "<u4"),
+        ("input_epsilons", "<u4"),
+        ("output_epsilons", "<u4"),
+    ]
 )
 _HAS_INPUT_SYMBOLS, _HAS_OUTPUT_SYMBOLS, _IS_ALIGNED = 1, 2, 4
 _EXPANDED, _MUTABLE = 1, 2  # the only properties that our headers claim; OpenFst works out the others
@@ -104,7 +110,9 @@ def _parse_compact_acceptor(reader: Reader, header: Header) -> Fst:
     sources, (labels, weights, targets) = np.repeat(np.arange(header.num_states), np.diff(bounds)), entries.T
     finals, weights, is_arc = np.full(header.num_states, np.inf), weights.view("<f4"), labels >= 0
     finals[sources[~is_arc]] = weights[~is_arc]
-    return from_columns(header.start, finals, *(column[is_arc] for column in (sources, labels, labels, weights, targets)))
+    return from_columns(
+        header.start, finals, *(column[is_arc] for column in (sources, labels, labels, weights, targets))
+    )
 
 
 def _parse_vector(reader: Reader, header: Header) -> Fst:
@@ -129,7 +137,7 @@ def _count_arcs(data: np.ndarray, offsets: np.ndarray) -> bool:
             return False
         count = 0
         for byte in range(4):
-            count |= np.int64(data[position + 4 + byte]) << 8 * byte  # type: ignore[assignment]
+            count |= np.int64(data[position + 4 + byte]) << 8 * byte
         offsets[state + 1] = offsets[state] + count
     return True
 

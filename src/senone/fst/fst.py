@@ -78,7 +78,7 @@ def linear_acceptor(labels: Sequence[int] | np.ndarray) -> Fst:
 @helper
 def edge(source: int, ilabel: int, olabel: int, weight: float, target: int) -> Edge:
     """An `Edge` in the one compact type that kernels collect in lists."""
-    return np.int32(source), np.int32(ilabel), np.int32(olabel), np.float32(weight), np.int32(target)  # type: ignore[return-value]
+    return np.int32(source), np.int32(ilabel), np.int32(olabel), np.float32(weight), np.int32(target)
 
 
 @kernel
@@ -96,7 +96,7 @@ def assemble(start: int, finals: list[float], edges: list[Edge]) -> Fst:
         arc = arcs[offsets[source + 1]]
         arc.ilabel, arc.olabel, arc.weight, arc.target = ilabel, olabel, weight, target
         offsets[source + 1] += 1
-    return Fst(np.int64(start), costs, offsets[:-1], arcs)  # type: ignore[arg-type]
+    return Fst(np.int64(start), costs, offsets[:-1], arcs)
 
 
 @helper

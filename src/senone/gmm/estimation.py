@@ -54,7 +54,9 @@ class MixtureStats:
         kept[np.lexsort((counts, pdf_of))[old.offsets[1:] - 1]] = True
         weights = np.maximum(counts[kept], 1e-10)
         weights /= np.bincount(pdf_of[kept], weights)[pdf_of[kept]]
-        return Mixtures(np.searchsorted(pdf_of[kept], np.arange(old.num_pdfs + 1)), weights, means[kept], variances[kept])
+        return Mixtures(
+            np.searchsorted(pdf_of[kept], np.arange(old.num_pdfs + 1)), weights, means[kept], variances[kept]
+        )
 
 
 def single_gaussians(stats: np.ndarray, min_variance: float = 0.01) -> Mixtures:
@@ -97,7 +99,9 @@ def split(mixtures: Mixtures, counts: np.ndarray, total: int, power: float, rng:
 
 
 @summing_helper
-def posteriors(frame: np.ndarray, constants: np.ndarray, linear: np.ndarray, powers: np.ndarray, out: np.ndarray) -> float:
+def posteriors(
+    frame: np.ndarray, constants: np.ndarray, linear: np.ndarray, powers: np.ndarray, out: np.ndarray
+) -> float:
     """Fill `out` with each Gaussian's share of `frame`, and return the log-likelihood. `powers` is scratch."""
     dim = len(frame)
     for d in range(dim):

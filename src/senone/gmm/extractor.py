@@ -44,7 +44,9 @@ class Extractor:
     def quadratic_terms(self) -> np.ndarray:
         """MᵀΣ⁻¹M: what a frame adds to w's precision, [Gaussians, i-vector dim²]."""
         products = self.projections.transpose(0, 2, 1).astype(np.float32) @ self.linear_terms
-        return ((products + products.transpose(0, 2, 1)) / 2).reshape(len(products), -1)  # the solver needs exact symmetry
+        return ((products + products.transpose(0, 2, 1)) / 2).reshape(
+            len(products), -1
+        )  # the solver needs exact symmetry
 
     @classmethod
     def read(cls, reader: Reader) -> "Extractor":

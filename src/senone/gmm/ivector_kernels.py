@@ -11,7 +11,10 @@ _CLOSE_ENOUGH = 0.01  # the precision is at least the identity, so the error is 
 @kernel
 def best_gaussians(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The `count` best columns of each row, best first, and their likelihoods as shares of the best one's."""
-    chosen, shares = np.zeros((len(scores), count), np.int32), np.full((len(scores), count), -np.inf, np.float32)
+    chosen, shares = (
+        np.zeros((len(scores), count), np.int32),
+        np.full((len(scores), count), -np.inf, np.float32),
+    )
     for t in range(len(scores)):
         best, which, bar = shares[t], chosen[t], np.float32(-np.inf)
         for g in range(scores.shape[1]):
@@ -40,7 +43,9 @@ def prune(shares: np.ndarray, min_post: float) -> tuple[int, float]:
 
 
 @summing_helper
-def _solve(quadratic: np.ndarray, linear: np.ndarray, prior: float, offset: float, x: np.ndarray, work: np.ndarray) -> None:
+def _solve(
+    quadratic: np.ndarray, linear: np.ndarray, prior: float, offset: float, x: np.ndarray, work: np.ndarray
+) -> None:
     """Improve x in (quadratic + prior I) x = linear + prior offset e0, by conjugate gradients."""
     dim, residual, direction, product = len(x), work[0], work[1], work[2]
     norm = 0.0
@@ -114,7 +119,14 @@ def estimate(
             count, counts[g], is_touched[g] = count + weight, 0, False
         if group < len(stops):
             if end > done or not group:
-                _solve(quadratic, linear, max(count / max_count, 1.0) if max_count else 1.0, offset, ivector, work)
+                _solve(
+                    quadratic,
+                    linear,
+                    max(count / max_count, 1.0) if max_count else 1.0,
+                    offset,
+                    ivector,
+                    work,
+                )
             for i in range(dim):
                 out[group, i] = ivector[i]
         done = end

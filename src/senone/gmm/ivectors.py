@@ -102,7 +102,10 @@ class IvectorModel:
 
     @classmethod
     def read(cls, paths: dict[str, Path], options: IvectorOptions) -> "IvectorModel":
-        ubm, extractor = read_object(paths["diag_ubm"], Mixtures.read), read_object(paths["ivector_extractor"], Extractor.read)
+        ubm, extractor = (
+            read_object(paths["diag_ubm"], Mixtures.read),
+            read_object(paths["ivector_extractor"], Extractor.read),
+        )
         model = cls(UbmInput.read(paths), ubm, extractor, options)
         if extractor.projections.shape[:2] != ubm.means.shape or len(model.input.matrix) != ubm.dim:
             raise SenoneError("does not belong with the UBM and the transform beside it", paths["ivector_extractor"])
@@ -126,7 +129,7 @@ class IvectorState(NamedTuple):
     """What is known of a speaker. The terms leave out the prior."""
 
     cmvn: np.ndarray | None
-    count: float
+    occupancy: float
     linear: np.ndarray
     quadratic: np.ndarray
 
@@ -137,7 +140,11 @@ class IvectorStream:
     def __init__(self, model: IvectorModel, speaker: IvectorState | None = None):
         self.model, dim = model, model.extractor.dim
         speaker = speaker or IvectorState(None, 0.0, np.zeros(dim), np.zeros(dim * dim))
-        self._count, self._linear, self._quadratic = speaker.count, speaker.linear.copy(), speaker.quadratic.copy()
+        self._count, self._linear, self._quadratic = (
+            speaker.occupancy,
+            speaker.linear.copy(),
+            speaker.quadratic.copy(),
+        )
         self._ivector = np.zeros(dim)
         self._ivector[0] = model.extractor.prior_offset
         self._cmvn = OnlineCmvn(model.input.global_stats, model.input.cmvn, speaker.cmvn)
@@ -189,7 +196,12 @@ class IvectorStream:
             weights,
             stops,
             (extractor.linear_terms, extractor.quadratic_terms),
-            (float(options.min_post), float(options.posterior_scale), float(options.max_count), extractor.prior_offset),
+            (
+                float(options.min_post),
+                float(options.posterior_scale),
+                float(options.max_count),
+                extractor.prior_offset,
+            ),
             self._count,
             (self._linear, self._quadratic, self._ivector),
             out,
@@ -204,7 +216,9 @@ class IvectorStream:
         return IvectorState(cmvn, self._count * fade, self._linear * fade, self._quadratic * fade)
 
 
-def periodic_ivectors(model: IvectorModel, raw: np.ndarray, speaker: IvectorState | None) -> tuple[np.ndarray, IvectorState]:
+def periodic_ivectors(
+    model: IvectorModel, raw: np.ndarray, speaker: IvectorState | None
+) -> tuple[np.ndarray, IvectorState]:
     """An utterance's i-vector at every `ivector_period`th frame, and the speaker's state after it."""
     stream = IvectorStream(model, speaker)
     stream.push(raw, last=True)

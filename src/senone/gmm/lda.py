@@ -17,7 +17,9 @@ class LdaStats:
     """The sum of x xᵀ over all classes."""
 
     @classmethod
-    def of(cls, frames: np.ndarray, classes: np.ndarray, num_classes: int, weights: np.ndarray | None = None) -> "LdaStats":
+    def of(
+        cls, frames: np.ndarray, classes: np.ndarray, num_classes: int, weights: np.ndarray | None = None
+    ) -> "LdaStats":
         values = frames.astype(np.float64)
         weighted = values if weights is None else values * weights[:, None]
         counts = np.bincount(classes, weights, num_classes).astype(float)
@@ -56,7 +58,9 @@ class LdaStats:
         classes, and so shrinks the useless ones without dropping them.
         """
         directions, spread, mean = self._discriminants(dim)
-        u, singular, vt = np.linalg.svd(directions * np.sqrt((within_class_factor + spread) / (1 + spread))[:, None], False)
+        u, singular, vt = np.linalg.svd(
+            directions * np.sqrt((within_class_factor + spread) / (1 + spread))[:, None], False
+        )
         return _centred((u * singular.clip(max=max_singular_value)) @ vt, mean)
 
     def pca(self, dim: int, normalize_variance: bool = True, normalize_mean: bool = True) -> np.ndarray:

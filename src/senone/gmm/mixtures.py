@@ -7,6 +7,7 @@ A Gaussian's weighted log-likelihood is linear in [x, x²]:
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -81,7 +82,7 @@ class Mixtures:
         parts = []
         for _ in range(count):
             if reader.expect("<DiagGMM>").accept("<GCONSTS>"):
-                reader.stored_array()
+                reader.stored_array()  # they follow from the rest
             weights = reader.expect("<WEIGHTS>").stored_array()
             scaled_means = reader.expect("<MEANS_INVVARS>").stored_array()
             precisions = reader.expect("<INV_VARS>").stored_array()
@@ -107,7 +108,7 @@ class Mixtures:
             "<MEANS_INVVARS>": self.linear[:, : self.dim],
             "<INV_VARS>": -2 * self.linear[:, self.dim :],
         }
-        for begin, end in zip(self.offsets, self.offsets[1:], strict=False):
+        for begin, end in pairwise(self.offsets):
             out.token("<DiagGMM>").newline()
             for token, values in fields.items():
                 out.token(token).array(values[begin:end])
@@ -133,7 +134,10 @@ def _score(
         count = min(BLOCK, len(frames) - first)
         for t in range(count):
             for d in range(dim):
-                powers[d, t], powers[dim + d, t] = frames[first + t, d], frames[first + t, d] * frames[first + t, d]
+                powers[d, t], powers[dim + d, t] = (
+                    frames[first + t, d],
+                    frames[first + t, d] * frames[first + t, d],
+                )
         for pdf in range(min(len(wanted), len(offsets) - 1)):
             if not wanted[pdf]:
                 continue

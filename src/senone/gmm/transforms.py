@@ -36,7 +36,15 @@ class TransformStats:
             rows = used[first : first + _BLOCK]
             expected = np.zeros((len(rows), 2 * dim), np.float32)
             products = np.empty((len(rows), self.packed.shape[1]), np.float32)
-            _expect(frames[rows], pdfs[rows], mixtures.offsets, mixtures.constants, mixtures.linear, expected, products)
+            _expect(
+                frames[rows],
+                pdfs[rows],
+                mixtures.offsets,
+                mixtures.constants,
+                mixtures.linear,
+                expected,
+                products,
+            )
             expected *= weights[rows, None]
             self.linear += expected[:, :dim].T @ products[:, -dim - 1 :]
             self.packed -= 2 * (expected[:, dim:].T @ products)
@@ -115,7 +123,12 @@ def _expect(
 
 @summing_kernel
 def _sweep(
-    count: float, linear: np.ndarray, inverses: np.ndarray, sweeps: int, transform: np.ndarray, cofactors: np.ndarray
+    count: float,
+    linear: np.ndarray,
+    inverses: np.ndarray,
+    sweeps: int,
+    transform: np.ndarray,
+    cofactors: np.ndarray,
 ) -> None:
     """Each row's optimum is G⁻¹(a c + k), for the row c of `cofactors` (A⁻ᵀ) and a root a of a quadratic."""
     dim, size = linear.shape

@@ -32,7 +32,9 @@ def normalization_graph(denominator: Fst, initial: np.ndarray) -> Fst:
     labels, targets = np.divmod(entries, start)
     old = sources, arcs["ilabel"], arcs["olabel"], arcs["weight"], arcs["target"]
     new = np.full(len(entries), start), labels, labels, weights, targets
-    return from_columns(start, np.zeros(start + 1), *map(np.concatenate, zip(old, new, strict=True))).sorted_by("olabel")
+    return from_columns(start, np.zeros(start + 1), *map(np.concatenate, zip(old, new, strict=True))).sorted_by(
+        "olabel"
+    )
 
 
 class Supervision(NamedTuple):

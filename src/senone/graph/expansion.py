@@ -65,7 +65,7 @@ def _add_context(fst: Fst, width: int, centre: int, is_marker: np.ndarray) -> tu
     for row, (window, _) in enumerate(labels[0]):
         for position in range(width):
             windows[row, position] = window >> _PHONE_BITS * (width - 1 - position) & _PHONE_MASK
-    return assemble(0, finals, edges), windows  # type: ignore[arg-type]
+    return assemble(0, finals, edges), windows
 
 
 @kernel
@@ -86,14 +86,14 @@ def _add_hmms(fst: Fst, states_of: np.ndarray, model: Arcs, keep_markers: bool) 
                 if state < 0:
                     break
                 if s:
-                    finals.append(np.inf)  # type: ignore[arg-type]
+                    finals.append(np.inf)
                 origin, word, weight = (base + s, 0, 0.0) if s else (source, arc.olabel + 0, arc.weight + 0.0)
                 for label in range(model.first_id[state], model.first_id[state + 1]):
                     if label != model.loop_id[label]:
                         following = model.next_state[label]
                         target = arc.target if following == LEAVES_PHONE else base + following
                         edges.append(edge(origin, label, word, weight, target))
-    return assemble(fst.start, finals, edges)  # type: ignore[arg-type]
+    return assemble(fst.start, finals, edges)
 
 
 @kernel

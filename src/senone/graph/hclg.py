@@ -13,7 +13,12 @@ _MOST_COPIES = 2  # above this, an epsilon arc is cheaper than copies of a state
 
 
 def decoding_graph(
-    lang: Lang, grammar: Fst, tree: Tree, model: TransitionModel, self_loop_scale: float, transition_scale: float = 1
+    lang: Lang,
+    grammar: Fst,
+    tree: Tree,
+    model: TransitionModel,
+    self_loop_scale: float,
+    transition_scale: float = 1,
 ) -> Fst:
     """HCLG, with the transition costs in its weights, as Kaldi's decoders expect."""
     from senone.fst.algorithms import optimize

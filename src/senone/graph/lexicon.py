@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from senone.fst.fst import Edge, Fst, from_edges
 from senone.lang.lexicon import Pauses, Pronunciation
@@ -13,7 +14,7 @@ def disambiguate(spellings: Sequence[tuple[str, ...]]) -> list[int]:
     """The n of the `#n` that each spelling needs to differ from its homophones and extensions, or 0."""
     counts = Counter(spellings)
     ordered = sorted(counts)
-    prefixes = {short for short, long in zip(ordered, ordered[1:], strict=False) if long[: len(short)] == short}
+    prefixes = {short for short, long in pairwise(ordered) if long[: len(short)] == short}
     used: Counter[tuple[str, ...]] = Counter()
     markers = []
     for spelling in spellings:
@@ -64,7 +65,7 @@ def lexicon_fst_with_pauses(
     sentence: Pauses,
     silence_marker: str | None = None,
 ) -> Fst:
-    """As `lexicon_fst`, where the chance of silence depends on the words around it. The marker stands for no silence."""
+    """As `lexicon_fst`, where silence depends on the words around it. Here the marker stands for no silence."""
     start, paused, not_paused = range(3)
     no_silence = phones.ids[silence_marker] if silence_marker else 0
     edges: list[Edge] = []
@@ -80,7 +81,15 @@ def lexicon_fst_with_pauses(
     for entry in entries:
         pauses, (first, *rest), state = entry.pauses or Pauses(0.5), entry.phones, state + 1
         for source, factor in ((paused, pauses.if_paused), (not_paused, pauses.if_not_paused)):
-            edges.append((source, phones.ids[first], words.ids[entry.word], _cost(factor) - math.log(entry.probability), state))
+            edges.append(
+                (
+                    source,
+                    phones.ids[first],
+                    words.ids[entry.word],
+                    _cost(factor) - math.log(entry.probability),
+                    state,
+                )
+            )
         for phone in rest:
             edges.append((state, phones.ids[phone], 0, 0, state + 1))
             state += 1

@@ -32,8 +32,9 @@ class PhoneLmOptions(Options):
 
 def phone_lm(sequences: Iterable[np.ndarray], options: PhoneLmOptions) -> Fst:
     longest = options.ngram_order - 1
-    # Zeros stand before each sequence as its history, and the one after it as the "phone" that ends it.
-    stream = np.concatenate([np.pad(sequence, (longest, 1)) for sequence in sequences]).astype(np.int64)
+    # Zeros between sequences are the next one's history, and the first of them is the "phone" that ends the last.
+    gap = np.zeros(longest, np.int64)
+    stream = np.concatenate([gap, *(part for sequence in sequences for part in (sequence, gap))])
     places = np.flatnonzero((stream > 0) | (np.roll(stream, 1) > 0))
     packed = sum(stream[places - back] << _PHONE_BITS * back for back in range(longest + 1))
     ngrams, counts = np.unique(packed, return_counts=True)
@@ -74,7 +75,9 @@ def _last(packed: np.ndarray, count: int) -> np.ndarray:
     return packed & ((1 << _PHONE_BITS * count) - 1)
 
 
-def _gains(parents: np.ndarray, children: np.ndarray, phones: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _gains(
+    parents: np.ndarray, children: np.ndarray, phones: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each distinct child history, and how much likelier its phones are under it than under its parent."""
 
     def log_probs(states: np.ndarray) -> np.ndarray:

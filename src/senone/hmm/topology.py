@@ -60,7 +60,7 @@ class Topology:
         reader.expect("<Topology>")
         entries = _read_binary(reader) if reader.binary else _read_text(reader)
         reader.expect("</Topology>")
-        hmms = {}
+        hmms: dict[int, Hmm] = {}
         for phones, (*states, last) in entries:
             reader.check(states and not last.transitions, "an HMM must end in a state with no transitions")
             for index, state in enumerate(states):
@@ -132,7 +132,7 @@ def _read_text(reader: Reader) -> list[tuple[list[int], list[HmmState]]]:
     entries = []
     while reader.accept("<TopologyEntry>"):
         reader.expect("<ForPhones>")
-        phones, states = [], []
+        phones, states = [], list[HmmState]()
         while not reader.accept("</ForPhones>"):
             phones.append(reader.integer())
         while reader.accept("<State>"):

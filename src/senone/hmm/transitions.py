@@ -58,7 +58,10 @@ class TransitionModel:
         tuples = set()
         for phone, hmm in topology.hmms.items():
             for index, state in enumerate(hmm):
-                start = anything | {tree.centre: frozenset([phone]), PDF_CLASS: frozenset([state.forward_class])}
+                start = anything | {
+                    tree.centre: frozenset([phone]),
+                    PDF_CLASS: frozenset([state.forward_class]),
+                }
                 for forward, possible in tree.leaves(start):
                     loops = [forward]
                     if state.loop_class != state.forward_class:

@@ -40,7 +40,7 @@ class Tree:
     root: Node
 
     @cached_property
-    def _flat(self) -> tuple[np.ndarray, ...]:
+    def _flat(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each node's key, and a table of where each value leads: a node, or -2 - pdf, or -1 for nowhere."""
         nodes: list[Node] = [Split(PDF_CLASS, frozenset(), None, self.root)]
         keys, offsets, targets = [], [0], []

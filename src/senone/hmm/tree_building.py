@@ -79,7 +79,7 @@ class _Grower:
     def __init__(self, stats: TreeStats, questions: Sequence[Question], min_frames: float):
         self.events, self.stats, self.min_frames = stats.events, stats.stats, min_frames
         classes = range(int(stats.events[:, -1].max()))
-        self.questions = dict.fromkeys(range(stats.events.shape[1] - 1), list(dict.fromkeys(questions)))
+        self.questions = {key: list(dict.fromkeys(questions)) for key in range(stats.events.shape[1] - 1)}
         self.questions[PDF_CLASS] = [frozenset(range(last + 1)) for last in classes]
         self.answers = {
             key: np.array([[value in q for value in range(self.events[:, key].max() + 1)] for q in asked], bool)

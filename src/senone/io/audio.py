@@ -18,7 +18,21 @@ from senone.io.files import digest
 from senone.io.tables import Location
 
 SUFFIXES = frozenset(
-    [".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".nist", ".aif", ".aiff", ".au", ".caf"]
+    [
+        ".wav",
+        ".wave",
+        ".flac",
+        ".mp3",
+        ".ogg",
+        ".oga",
+        ".opus",
+        ".sph",
+        ".nist",
+        ".aif",
+        ".aiff",
+        ".au",
+        ".caf",
+    ]
 )
 FULL_SCALE = 32768
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000

@@ -24,7 +24,7 @@ _TOKEN = re.compile(rb"\s*(\S{1,4096})\s?")
 _BLANKS = re.compile(rb"\s*")
 _BRACKETED = re.compile(rb"\s*\[([^\]]*)\][ \t]*\r?\n?")
 _LINE = re.compile(rb"([^\n]*)\n?")
-_REALS = {"F": np.dtype("<f4"), "D": np.dtype("<f8")}
+_REALS: dict[str, np.dtype] = {"F": np.dtype("<f4"), "D": np.dtype("<f8")}
 _SIZED_INT = np.dtype([("size", "i1"), ("value", "<i4")])
 
 

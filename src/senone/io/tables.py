@@ -48,7 +48,7 @@ class Location(NamedTuple):
 
     def cut(self, matrix: np.ndarray) -> np.ndarray:
         """The part of `matrix` that the ranges name. Kaldi's ranges include their ends."""
-        parts = []
+        parts: list[slice] = []
         for size, bounds in zip(matrix.shape, (self.ranges or "").split(","), strict=False):
             first, _, last = bounds.partition(":")
             start, end = int(first or 0), int(last or size - 1) + 1
@@ -91,7 +91,9 @@ class Table(Mapping[str, T], Generic[T]):
         return cls(locations, parser)
 
     @classmethod
-    def from_ark(cls, path: Path, parser: Callable[[Reader], T], skip: Callable[[Reader], object] | None = None) -> "Table[T]":
+    def from_ark(
+        cls, path: Path, parser: Callable[[Reader], T], skip: Callable[[Reader], object] | None = None
+    ) -> "Table[T]":
         """`skip`, if given, is a quicker way past an object than `parser`."""
         reader, locations = Reader(contents(path), path), {}
         while not reader.at_end():

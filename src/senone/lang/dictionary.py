@@ -68,7 +68,9 @@ class Dictionary:
                 stated = dict(map(tuple, rows("silprob.txt")))  # type: ignore[arg-type, var-annotated]
                 sentence_pauses = Pauses(*(float(stated[name]) for name in ("<s>", "</s>_s", "</s>_n")))
             except (ValueError, KeyError):
-                raise SenoneError("expected a number after each of <s>, </s>_s and </s>_n", folder / "silprob.txt") from None
+                raise SenoneError(
+                    "expected a number after each of <s>, </s>_s and </s>_n", folder / "silprob.txt"
+                ) from None
         pronunciations = read_lexicon(lexicon)
         silences, speech = rows("silence_phones.txt"), rows("nonsilence_phones.txt")
         questions = rows("extra_questions.txt") if (folder / "extra_questions.txt").exists() else []

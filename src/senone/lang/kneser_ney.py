@@ -52,7 +52,11 @@ def estimate(sentences: Iterable[Sequence[str]], order: int, vocabulary: Iterabl
 
 def _count(tokens: np.ndarray, order: int, size: int) -> tuple[list[np.ndarray], ...]:
     """For each order: the n-grams' keys, their counts, and the index of each less its first word."""
-    keys, counts, suffixes = [np.arange(size)], [np.bincount(tokens, minlength=size)], [np.zeros(size, np.int32)]
+    keys, counts, suffixes = (
+        [np.arange(size)],
+        [np.bincount(tokens, minlength=size)],
+        [np.zeros(size, np.int32)],
+    )
     ending_at = tokens  # the index of the n-gram that ends at each token, or -1 across sentences
     for _ in range(1, order):
         ends = np.flatnonzero((ending_at[:-1] >= 0) & (tokens[1:] != _START)).astype(np.int32) + 1

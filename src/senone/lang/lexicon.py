@@ -39,7 +39,11 @@ def read_lexicon(path: Path) -> list[Pronunciation]:
     if not rows:
         raise SenoneError("holds no pronunciations", path)
     # Digits can be phones too (in SAMPA), so a bare `1` is a probability only if every line has a number there.
-    on_every_line = max(n for n in (0, 1, 4) if all(len(f) > n + 1 and all(map(_NUMBER.fullmatch, f[1 : n + 1])) for _, f in rows) or not n)
+    on_every_line = max(
+        n
+        for n in (0, 1, 4)
+        if all(len(f) > n + 1 and all(map(_NUMBER.fullmatch, f[1 : n + 1])) for _, f in rows) or not n
+    )
 
     entries: dict[tuple[str, tuple[str, ...]], Pronunciation] = {}
     for number, (written, *fields) in rows:

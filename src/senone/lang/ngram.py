@@ -125,4 +125,8 @@ def _read_section(
             words.append(ids.setdefault(word, len(ids)))
         log_probs.append(max(log_prob, _NEVER))
         backoffs.append(max(backoff, _NEVER))
-    return Ngrams(np.array(words).reshape(-1, order), np.array(log_probs), np.array(backoffs)), number, following
+    return (
+        Ngrams(np.array(words).reshape(-1, order), np.array(log_probs), np.array(backoffs)),
+        number,
+        following,
+    )

@@ -21,7 +21,9 @@ _END: Spoken = SENTENCE_END, ()
 _PRIOR_COUNT = 2
 
 
-def with_probabilities(dictionary: Dictionary, utterances: Iterable[tuple[Sequence[Spoken], Sequence[bool]]]) -> Dictionary:
+def with_probabilities(
+    dictionary: Dictionary, utterances: Iterable[tuple[Sequence[Spoken], Sequence[bool]]]
+) -> Dictionary:
     """Each utterance is its words, and whether there is a pause in each gap, the two ends included."""
     gaps = Counter[tuple[Spoken, bool, Spoken]]()
     for words, paused in utterances:
@@ -42,7 +44,10 @@ def with_probabilities(dictionary: Dictionary, utterances: Iterable[tuple[Sequen
             expected[following, pause] = expected.get((following, pause), 0) + count * chance
 
     def pauses(ending: Spoken, beginning: Spoken) -> Pauses:
-        corrections = ((seen[beginning, p] + _PRIOR_COUNT) / (expected.get((beginning, p), 0) + _PRIOR_COUNT) for p in (True, False))
+        corrections = (
+            (seen[beginning, p] + _PRIOR_COUNT) / (expected.get((beginning, p), 0) + _PRIOR_COUNT)
+            for p in (True, False)
+        )
         return Pauses(after(ending), *corrections)
 
     commonest = Counter[str]()
@@ -51,7 +56,9 @@ def with_probabilities(dictionary: Dictionary, utterances: Iterable[tuple[Sequen
     entries = [
         entry._replace(
             # A word that was never said keeps what the lexicon gave it.
-            probability=(said[entry[:2]] + 1) / (commonest[entry.word] + 1) if commonest[entry.word] else entry.probability,
+            probability=(said[entry[:2]] + 1) / (commonest[entry.word] + 1)
+            if commonest[entry.word]
+            else entry.probability,
             pauses=pauses(entry[:2], entry[:2]),
         )
         for entry in dictionary.pronunciations

@@ -14,7 +14,15 @@ from senone.io.kaldi import Reader, Writer
 
 FINAL = -1
 LATTICE_ARC = np.dtype(
-    [("source", "<i4"), ("target", "<i4"), ("word", "<i4"), ("graph", "<f4"), ("acoustic", "<f4"), ("begin", "<i4"), ("end", "<i4")]
+    [
+        ("source", "<i4"),
+        ("target", "<i4"),
+        ("word", "<i4"),
+        ("graph", "<f4"),
+        ("acoustic", "<f4"),
+        ("begin", "<i4"),
+        ("end", "<i4"),
+    ]
 )
 _COMPACT, _PLAIN = "compactlattice44", "lattice4"
 
@@ -57,7 +65,16 @@ def _parse_binary(reader: Reader) -> tuple[int, int, list[_Row]]:
         rows.append((state, FINAL, 0, *weight()))
         for _ in range(reader.unpack("q")[0]):
             (label, word), (graph, acoustic, labels) = reader.unpack("ii"), weight()
-            rows.append((state, reader.unpack("i")[0], word, graph, acoustic, labels if compact else [label] * (label > 0)))
+            rows.append(
+                (
+                    state,
+                    reader.unpack("i")[0],
+                    word,
+                    graph,
+                    acoustic,
+                    labels if compact else [label] * (label > 0),
+                )
+            )
     return header.start, header.num_states, rows
 
 
@@ -81,12 +98,17 @@ def put_lattice(out: Writer, lattice: Lattice) -> None:
     """Write a compact lattice as a table's entry."""
     if not out.binary:
         lines = [""]
-        for source, target, word, graph, acoustic, ids in sorted(lattice.rows(), key=lambda row: row[0] != lattice.start):
+        for source, target, word, graph, acoustic, ids in sorted(
+            lattice.rows(), key=lambda row: row[0] != lattice.start
+        ):
             weight = f"{np.float32(graph)!s},{np.float32(acoustic)!s},{'_'.join(map(str, ids))}"
             lines.append(f"{source}\t{weight}" if target == FINAL else f"{source}\t{target}\t{word}\t{weight}")
         out.raw("\n".join([*lines, "", ""]).encode())
         return
-    finals, arcs = [struct.pack("<ffi", np.inf, np.inf, 0)] * lattice.num_states, [list[bytes]() for _ in range(lattice.num_states)]
+    finals, arcs = (
+        [struct.pack("<ffi", np.inf, np.inf, 0)] * lattice.num_states,
+        [list[bytes]() for _ in range(lattice.num_states)],
+    )
     for source, target, word, graph, acoustic, ids in lattice.rows():
         packed = struct.pack(f"<ffi{len(ids)}i", graph, acoustic, len(ids), *ids)
         if target == FINAL:

@@ -44,7 +44,8 @@ class Errors:
         return f"%{name} {self.rate:.2f} [ {self.total} / {self.length}, {kinds} ]"
 
     def sentence_line(self) -> str:
-        return f"%SER {100 * self.wrong_sentences / max(self.sentences, 1):.2f} [ {self.wrong_sentences} / {self.sentences} ]"
+        rate = 100 * self.wrong_sentences / max(self.sentences, 1)
+        return f"%SER {rate:.2f} [ {self.wrong_sentences} / {self.sentences} ]"
 
 
 def aligned_rows(reference: Sequence[str], hypothesis: Sequence[str]) -> dict[str, str]:
@@ -54,4 +55,6 @@ def aligned_rows(reference: Sequence[str], hypothesis: Sequence[str]) -> dict[st
         mark = "I" if said == _GAP else "D" if heard == _GAP else "C" if said == heard else "S"
         cells = [said.strip() or "***", heard.strip() or "***", mark]
         columns.append([cell.ljust(max(map(len, cells))) for cell in cells])
-    return {name: "  ".join(column[row] for column in columns).rstrip() for row, name in enumerate(("ref", "hyp", "op"))}
+    return {
+        name: "  ".join(column[row] for column in columns).rstrip() for row, name in enumerate(("ref", "hyp", "op"))
+    }

@@ -45,7 +45,7 @@ class WordBoundaries:
         return (spans + [range(len(phones), len(phones))] * len(words))[: len(words)]
 
     @cached_property
-    def _pronunciations(self) -> dict[int, list[list[int]]]:
+    def pronunciations(self) -> dict[int, list[list[int]]]:
         table: dict[int, list[list[int]]] = {}
         for word, _, *phones in read_integers(self._lexicon):
             table.setdefault(word, []).append(phones)
@@ -58,7 +58,7 @@ class WordBoundaries:
         queue = [(0, 0)]  # (words matched, phones matched)
         for count, start in queue:
             for word in (*words[count : count + 1], 0):
-                for spelling in self._pronunciations.get(word, ()):
+                for spelling in self.pronunciations.get(word, ()):
                     place = count + (word != 0), start + len(spelling)
                     if phones[start : place[1]] == spelling and place not in came_from:
                         came_from[place] = count, start

@@ -37,16 +37,28 @@ class _Known(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(gradient if scale == 1 else gradient * scale.item() for gradient in ctx.gradients)
+        return (
+            None,
+            None,
+            *(gradient if scale == 1 else gradient * scale.item() for gradient in ctx.gradients),
+        )
 
 
 class ChainLoss:
     def __init__(
-        self, graph: Fst, leaky_hmm_coefficient: float = 0.1, xent_regularize: float = 0.1, l2_regularize: float = 0
+        self,
+        graph: Fst,
+        leaky_hmm_coefficient: float = 0.1,
+        xent_regularize: float = 0.1,
+        l2_regularize: float = 0,
     ):
         """`graph` is the denominator, as in `den.fst`."""
         self.denominator = Denominator.of(graph)
-        self.leak, self.xent_regularize, self.l2_regularize = leaky_hmm_coefficient, xent_regularize, l2_regularize
+        self.leak, self.xent_regularize, self.l2_regularize = (
+            leaky_hmm_coefficient,
+            xent_regularize,
+            l2_regularize,
+        )
 
     def __call__(self, scores: Tensor, numerators: Sequence[Fst], xent: Tensor | None = None) -> ChainResult:
         """`scores` and the log-probabilities `xent` are [time, batch, pdfs].
@@ -83,4 +95,6 @@ class ChainLoss:
         values = values * (np.arange(len(values))[:, None] < lengths)[..., None]
         excess = values - values.clip(-LARGEST_SCORE, LARGEST_SCORE)
         gradient += self.l2_regularize * values + 2 * _OUT_OF_RANGE_PENALTY * excess
-        return float(0.5 * self.l2_regularize * np.vdot(values, values) + _OUT_OF_RANGE_PENALTY * np.vdot(excess, excess))
+        return float(
+            0.5 * self.l2_regularize * np.vdot(values, values) + _OUT_OF_RANGE_PENALTY * np.vdot(excess, excess)
+        )

@@ -56,7 +56,10 @@ class NetworkFile:
         if request not in self._compiled:
             network = CompiledNetwork(cached(f"{__version__} {self._digest} {request}".encode(), ".onnx", export))
             if network.layout.output_dim != self.transitions.num_pdfs:
-                sizes = f"{network.layout.output_dim} outputs, but its transition model has {self.transitions.num_pdfs} pdfs"
+                sizes = (
+                    f"{network.layout.output_dim} outputs, but its transition model has {self.transitions.num_pdfs} "
+                    "pdfs"
+                )
                 raise SenoneError(f"its network has {sizes}", self.path)
             self._compiled[request] = network
         return self._compiled[request]

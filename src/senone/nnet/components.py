@@ -99,7 +99,9 @@ def _splice(site: Site, x: Signal) -> Signal:
     """The constant part is not spliced: it comes from the earliest frame."""
     build, constant = site.build, site.get("ConstComponentDim", 0)
     build.expect(x, site["InputDim"])
-    context = site["Context"] if "Context" in site.component.fields else range(-site["LeftContext"], site["RightContext"] + 1)
+    context = (
+        site["Context"] if "Context" in site.component.fields else range(-site["LeftContext"], site["RightContext"] + 1)
+    )
     if len(context) > 1000:
         raise SenoneError(f"it splices {len(context)} frames")
     varying = build.columns(x, 0, build.dim(x) - constant)
@@ -117,7 +119,12 @@ def _scale(site: Site, x: Signal) -> Signal:
 @lowers("FixedScale", "FixedBias", "ScaleAndOffset", "PerElementOffset")
 @lowers("PerElementScale", "NaturalGradientPerElementScale")
 def _per_element(site: Site, x: Signal) -> Signal:
-    steps = {"Params": Builder.scale, "Scales": Builder.scale, "Offsets": Builder.offset, "Bias": Builder.offset}
+    steps = {
+        "Params": Builder.scale,
+        "Scales": Builder.scale,
+        "Offsets": Builder.offset,
+        "Bias": Builder.offset,
+    }
     for name, step in steps.items():
         if name in site.component.fields:
             repeats = site.build.dim(x) // len(site[name])
@@ -150,7 +157,9 @@ def _truncation(site: Site, x: Signal) -> Signal:
 def _batchnorm(site: Site, x: Signal) -> Signal:
     build, epsilon, target = site.build, site["Epsilon"], site["TargetRms"]
     if build.training:
-        normalised = site.in_blocks(x, site["BlockDim"], lambda x: build.unary("batchnorm", x, name=site.name, epsilon=epsilon))
+        normalised = site.in_blocks(
+            x, site["BlockDim"], lambda x: build.unary("batchnorm", x, name=site.name, epsilon=epsilon)
+        )
         return build.scale(normalised, target)
     mean, variance = (np.tile(site[name], build.dim(x) // site["BlockDim"]) for name in ("StatsMean", "StatsVar"))
     scale = target / np.sqrt(variance.clip(0) + epsilon)
@@ -202,7 +211,9 @@ def _product(site: Site, x: Signal) -> Signal:
 @lowers("Permute")
 def _permute(site: Site, x: Signal) -> Signal:
     """nnet3 says where each column comes from, nnet2 where it goes."""
-    return site.build.gather(x, np.argsort(site["Reorder"]) if "Reorder" in site.component.fields else site["ColumnMap"])
+    return site.build.gather(
+        x, np.argsort(site["Reorder"]) if "Reorder" in site.component.fields else site["ColumnMap"]
+    )
 
 
 @lowers("TimeHeightConvolution")
@@ -217,7 +228,9 @@ def _convolution(site: Site, x: Signal) -> Signal:
     inside = heights.clip(0, height - 1)
     frames = {time: build.shift(x, time) for time in times.tolist()}
     required = site["RequiredTimeOffsets"].tolist()
-    spliced = [part for time, frame in frames.items() for part in (frame if time in required else build.if_present(frame))]
+    spliced = [
+        part for time, frame in frames.items() for part in (frame if time in required else build.if_present(frame))
+    ]
     patches = build.gather(spliced, (time_index * height + inside).ravel(), filters)
     patches = build.scale(patches, fixed((heights == inside).repeat(filters)))
     width = len(time_index) * filters

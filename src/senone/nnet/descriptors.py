@@ -49,7 +49,7 @@ def parse_descriptor(text: str) -> Descriptor:
             return name
         if name not in _ARITIES:
             raise SenoneError(f"the descriptor {name[:40]} is not supported")
-        args = []
+        args: list[Descriptor] = []
         while tokens and tokens.pop() == ("," if args else "("):
             args.append(parse(depth + 1))
             if tokens[-1:] == [")"] and len(args) in (_ARITIES[name] or [len(args)]):
@@ -71,4 +71,8 @@ def operands(descriptor: Call) -> tuple[Descriptor, ...]:
 
 
 def names_in(descriptor: Descriptor) -> set[str]:
-    return {descriptor} if isinstance(descriptor, str) else {name for part in operands(descriptor) for name in names_in(part)}
+    return (
+        {descriptor}
+        if isinstance(descriptor, str)
+        else {name for part in operands(descriptor) for name in names_in(part)}
+    )

@@ -36,7 +36,13 @@ def pack_examples(examples: Examples, numbers: np.ndarray) -> np.ndarray:
     low = examples.frames.min(axis=(1, 2), initial=0)
     span = examples.frames.max(axis=(1, 2), initial=1e-3) - low
     codes = (examples.frames - low[:, None, None]) * (65535 / span)[:, None, None] + np.float32(0.5)
-    tail = Writer().token("<LeftContext>").integer(examples.left_context).token("<SpkInfo>", "FV").integer(examples.speakers.shape[1])
+    tail = (
+        Writer()
+        .token("<LeftContext>")
+        .integer(examples.left_context)
+        .token("<SpkInfo>", "FV")
+        .integer(examples.speakers.shape[1])
+    )
     pieces: list[bytes | np.ndarray] = [
         (numbers[:, None] // 10 ** np.arange(_KEY_DIGITS)[::-1] % 10 + ord("0")).astype("u1"),
         b" " + Writer().token("<NnetExample>", "<Lab1>").integer(1).content() + b"\4",
@@ -49,7 +55,9 @@ def pack_examples(examples: Examples, numbers: np.ndarray) -> np.ndarray:
         examples.speakers.astype("<f4"),
         b"</NnetExample> ",
     ]
-    return np.hstack([np.tile(np.frombuffer(p, "u1"), (count, 1)) if isinstance(p, bytes) else p.view("u1") for p in pieces])
+    return np.hstack(
+        [np.tile(np.frombuffer(p, "u1"), (count, 1)) if isinstance(p, bytes) else p.view("u1") for p in pieces]
+    )
 
 
 class ExampleArchive:
@@ -66,13 +74,19 @@ class ExampleArchive:
         count = _find_records(data, size, self._starts)
         if count < 0:
             raise SenoneError("is truncated, or its examples are not all alike", path)
-        self._starts, self._records = self._starts[:count], np.lib.stride_tricks.sliding_window_view(data, size)
+        self._starts, self._records = (
+            self._starts[:count],
+            np.lib.stride_tricks.sliding_window_view(data, size),
+        )
 
     def _read_layout(self, reader: Reader) -> int:
         """Note where the parts of the first example lie, and return its size."""
         reader.check(reader.binary, "only binary examples are supported")
         reader.expect("<NnetExample>")
-        reader.check(reader.accept("<Lab1>") and reader.integer() == 1, "only examples with one label each are supported")
+        reader.check(
+            reader.accept("<Lab1>") and reader.integer() == 1,
+            "only examples with one label each are supported",
+        )
         self._label = reader.position + 1 - self._origin
         reader.integer()
         self._kind = reader.expect("<InputFrames>").peek()
@@ -102,7 +116,9 @@ class ExampleArchive:
             codes = field(body + 8 * self.dim, self._matrix_end, "u1").reshape(-1, self.window)
             frames = compressed.by_quantiles(codes, quantiles).reshape(self.window, count, self.dim).transpose(1, 0, 2)
         else:
-            frames = compressed.uniform(field(body, self._matrix_end, "<u2" if self._kind == "CM2" else "u1"), low, span)
+            frames = compressed.uniform(
+                field(body, self._matrix_end, "<u2" if self._kind == "CM2" else "u1"), low, span
+            )
         speakers = field(self._speaker_end - 4 * self.speaker_dim, self._speaker_end, "<f4")
         labels = field(self._label, self._label + 4, "<i4")[:, 0].astype(np.int64)
         return Examples(labels, frames.reshape(count, self.window, self.dim), speakers, self.left_context)
@@ -116,7 +132,12 @@ def _find_records(data: np.ndarray, size: int, starts: np.ndarray) -> int:
         while position < len(data) and data[position] != 32:
             position += 1
         position += 1
-        if position + size > len(data) or data[position] != 0 or data[position + 1] != 66 or data[position + size - 2] != 62:
+        if (
+            position + size > len(data)
+            or data[position] != 0
+            or data[position + 1] != 66
+            or data[position + size - 2] != 62
+        ):
             return -1
         starts[count], count, position = position, count + 1, position + size
     return count

@@ -12,8 +12,8 @@ import numpy as np
 from senone.hmm.transitions import TransitionModel
 from senone.io.kaldi import Reader, Writer
 from senone.nnet.components import LOWERINGS
-from senone.nnet.network import NODE_KINDS, Component, Network, parse_line
 from senone.nnet.lowering import lower
+from senone.nnet.network import NODE_KINDS, Component, Network, parse_line
 
 _TYPES = {
     name: kind
@@ -104,8 +104,11 @@ def write_nnet3(out: Writer, network: Network) -> None:
 def chain_of(components: list[Component]) -> Network:
     """An nnet2 network: each component feeds the next."""
     first = components[0].fields
-    matrix = first.get("LinearParams", first.get("CuMatrix"))
-    dim = first.get("InputDim") or first.get("Dim") or matrix.shape[1]
+    dim = (
+        first.get("InputDim")
+        or first.get("Dim")
+        or first["CuMatrix" if "CuMatrix" in first else "LinearParams"].shape[1]
+    )
     network = Network()
     source = network.add_node("input-node", "input", dim=dim)
     for index, component in enumerate(components):

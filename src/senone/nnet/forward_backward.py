@@ -47,7 +47,13 @@ class Denominator(NamedTuple):
         ends = np.flatnonzero(np.append((keys[1:] != keys[:-1]).any(axis=1), True)) + 1
         bundles = np.column_stack([keys[ends - 1], ends]).astype(np.int32)
         probabilities = np.exp(-arcs["weight"][order])
-        return cls(initial_probabilities(graph), bundles, graph.sources[order], probabilities, int(arcs["ilabel"].max()))
+        return cls(
+            initial_probabilities(graph),
+            bundles,
+            graph.sources[order],
+            probabilities,
+            int(arcs["ilabel"].max()),
+        )
 
 
 def initial_probabilities(graph: Fst) -> np.ndarray:
@@ -64,7 +70,9 @@ def initial_probabilities(graph: Fst) -> np.ndarray:
     return average.astype(np.float32)
 
 
-def denominator(graph: Denominator, scores: np.ndarray, lengths: np.ndarray, leak: float) -> tuple[np.ndarray, np.ndarray]:
+def denominator(
+    graph: Denominator, scores: np.ndarray, lengths: np.ndarray, leak: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Each sequence's log-probability, and the posteriors, for `scores` [time, batch, pdfs].
 
     Frames past a sequence's length, and so all of one whose length is 0, get no posterior.
@@ -73,9 +81,9 @@ def denominator(graph: Denominator, scores: np.ndarray, lengths: np.ndarray, lea
     log_probs = np.zeros(len(lengths))
     for first in range(0, len(lengths), WIDTH):
         group = lengths[first : first + WIDTH]
-        log_totals = _denominator(graph, scores, first, group, np.float32(leak), posteriors)[:, : len(group)]
-        counted = np.arange(len(log_totals))[:, None] <= group
-        log_probs[first : first + WIDTH] = (np.log(log_totals, dtype=float) * counted).sum(axis=0) + np.log1p(leak)
+        totals = _denominator(graph, scores, first, group, np.float32(leak), posteriors)[:, : len(group)]
+        counted = np.arange(len(totals))[:, None] <= group
+        log_probs[first : first + WIDTH] = (np.log(totals, dtype=float) * counted).sum(axis=0) + np.log1p(leak)
     return log_probs * (lengths > 0), posteriors
 
 
@@ -87,9 +95,14 @@ def _fill(values: np.ndarray, value: float) -> None:
 
 @kernel
 def _denominator(
-    graph: Denominator, scores: np.ndarray, first: int, lengths: np.ndarray, leak: float, posteriors: np.ndarray
+    graph: Denominator,
+    scores: np.ndarray,
+    first: int,
+    lengths: np.ndarray,
+    leak: float,
+    posteriors: np.ndarray,
 ) -> np.ndarray:
-    """Fills `posteriors` for the sequences from `first`. Returns the totals [frames + 1, lanes] that alphas were divided by."""
+    """Fills `posteriors` for the sequences from `first`. Returns what the alphas were divided by."""
     initial, bundles, sources, probabilities, num_pdfs = graph
     frames, states = 0, len(initial)
     for length in lengths:
@@ -108,7 +121,11 @@ def _denominator(
                 for pdf in range(num_pdfs if t <= lengths[lane] else 0):
                     emitted[pdf, lane] = scores[t - 1, first + lane, pdf]
             for index in range(0, emitted.size, WIDTH):
-                store(emitted, index, lanes.exp(lanes.minimum(lanes.maximum(load(emitted, index), -LARGEST_SCORE), LARGEST_SCORE)))
+                store(
+                    emitted,
+                    index,
+                    lanes.exp(lanes.minimum(lanes.maximum(load(emitted, index), -LARGEST_SCORE), LARGEST_SCORE)),
+                )
             for bundle in range(len(bundles)):
                 flow, target = lanes.splat(0), bundles[bundle, 0] * WIDTH
                 while arc < bundles[bundle, 2]:
@@ -120,7 +137,11 @@ def _denominator(
         store(totals, t * WIDTH, total)
         share = 1.0 / total
         for state in range(states):
-            store(alpha, state * WIDTH, lanes.maximum(load(alpha, state * WIDTH) * share + leak * initial[state], _TINY))
+            store(
+                alpha,
+                state * WIDTH,
+                lanes.maximum(load(alpha, state * WIDTH) * share + leak * initial[state], _TINY),
+            )
 
     # beta is the derivative of the log-probability by the stored alphas, so alpha . beta is 1 at every frame.
     beta, earlier = np.zeros((states, WIDTH), np.float32), np.empty((states, WIDTH), np.float32)

@@ -58,7 +58,9 @@ class CompiledNetwork:
 
         return cls(export(plan))
 
-    def run(self, frames: np.ndarray, state: State | None = None, given: tuple[int, int] | None = None) -> tuple[np.ndarray, State]:
+    def run(
+        self, frames: np.ndarray, state: State | None = None, given: tuple[int, int] | None = None
+    ) -> tuple[np.ndarray, State]:
         """Outputs [count, batch, dim] for `frames` [time, batch, dim], and the state to go on from.
 
         The frames run from `first` to `last` past the last output's time, with or without a state. Those outside
@@ -76,7 +78,9 @@ class CompiledNetwork:
             if name == PRESENT:
                 times = np.arange(len(frames)) + self.earliest(state)
                 low, high = given or (layout.given[0], times[-1] - self.last + layout.given[1])
-                feed[name] = np.tile(((low <= times) & (times <= high))[rows, None, None], (1, frames.shape[1], 1)).astype("f4")
+                feed[name] = np.tile(
+                    ((low <= times) & (times <= high))[rows, None, None], (1, frames.shape[1], 1)
+                ).astype("f4")
         for index, (name, (length, dim)) in enumerate(layout.states.items()):
             feed[name] = np.zeros((length, frames.shape[1], dim), np.float32) if state is None else state[index]
         output, *new_state = self._session.run(None, feed)
@@ -117,7 +121,9 @@ class NetworkStream:
         if total <= self._emitted:
             return np.empty((0, network.layout.output_dim), np.float32)
         origin = self._received - len(self._held)
-        times = np.arange(self._emitted * stride + network.earliest(self._state), (total - 1) * stride + network.last + 1)
+        times = np.arange(
+            self._emitted * stride + network.earliest(self._state), (total - 1) * stride + network.last + 1
+        )
         frames = self._held.take(times - origin, axis=0, mode="clip")
         now, newest, (left, right) = self._emitted * stride, self._received - 1, network.layout.given
         given = left - now, max(newest, newest // stride * stride + right) - now

@@ -27,7 +27,9 @@ def _ranks(matrix: np.ndarray) -> tuple[int, int]:
 def fixed_affine(matrix: np.ndarray) -> Component:
     """`matrix` has the bias as its last column."""
     values = matrix.astype(np.float32)
-    return Component("FixedAffineComponent", {"LinearParams": values[:, :-1].copy(), "BiasParams": values[:, -1].copy()})
+    return Component(
+        "FixedAffineComponent", {"LinearParams": values[:, :-1].copy(), "BiasParams": values[:, -1].copy()}
+    )
 
 
 def affine(head: dict[str, Any], matrix: np.ndarray, bias: np.ndarray) -> Component:
@@ -49,7 +51,14 @@ def nonlinearity(kind: str, dim: int, self_repair_scale: float = 0) -> Component
 
 
 def batchnorm(dim: int, target_rms: float = 1) -> Component:
-    fields = {"Dim": dim, "BlockDim": dim, "Epsilon": 0.001, "TargetRms": target_rms, "TestMode": False, "Count": 1.0}
+    fields = {
+        "Dim": dim,
+        "BlockDim": dim,
+        "Epsilon": 0.001,
+        "TargetRms": target_rms,
+        "TestMode": False,
+        "Count": 1.0,
+    }
     stats = {"StatsMean": np.zeros(dim, np.float32), "StatsVar": np.ones(dim, np.float32)}
     return Component("BatchNormComponent", fields | stats)
 

@@ -105,7 +105,9 @@ class _Lowerer:
         build = self.build
         last = build.ops[build.single(x).op]
         if probabilities and last.kind == "floor" and (softmax := build.ops[last.inputs[0].op]).kind == "softmax":
-            x = build.unary("floor", build.unary("log_softmax", list(softmax.inputs)), value=np.log(SMALLEST_PROBABILITY))
+            x = build.unary(
+                "floor", build.unary("log_softmax", list(softmax.inputs)), value=np.log(SMALLEST_PROBABILITY)
+            )
         elif probabilities:
             x = build.unary("log", build.unary("floor", x, value=SMALLEST_PROBABILITY))
         return build.offset(x, fixed(-np.log(priors.clip(np.finfo(np.float32).tiny)))) if len(priors) else x
@@ -129,7 +131,15 @@ def lower(
             name: lowerer.build.single(lowerer.to_scores(lowerer.node(name), probabilities, priors)) for name in outputs
         }
         lowerer.close_loops()
-    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, StopIteration, RecursionError) as error:
+    except (
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        StopIteration,
+        RecursionError,
+    ) as error:
         raise SenoneError(f"the network is damaged ({type(error).__name__}: {error})") from None
     first, last = lowerer.build.reach(list(refs.values()))
     return Program(lowerer.build.ops, refs, (int(max(0, -first)), int(max(0, last))))

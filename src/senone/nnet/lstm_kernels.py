@@ -1,7 +1,7 @@
 """The LSTM cell with peepholes, fused, forwards and backwards. Cells come in multiples of the SIMD width.
 
-    i = sigmoid(i_in + w_i c_old)    f = sigmoid(f_in + w_f c_old)    c = f c_old + i tanh(c_in)
-    o = sigmoid(o_in + w_o c)        m = o tanh(c)
+i = sigmoid(i_in + w_i c_old)    f = sigmoid(f_in + w_f c_old)    c = f c_old + i tanh(c_in)
+o = sigmoid(o_in + w_o c)        m = o tanh(c)
 """
 
 import numpy as np
@@ -11,7 +11,9 @@ from senone.runtime.lanes import WIDTH, load, sigmoid, store, tanh
 
 
 @kernel
-def forward(gates: np.ndarray, old: np.ndarray, first: int, peepholes: np.ndarray, saved: np.ndarray, out: np.ndarray) -> None:
+def forward(
+    gates: np.ndarray, old: np.ndarray, first: int, peepholes: np.ndarray, saved: np.ndarray, out: np.ndarray
+) -> None:
     """`gates` [batch, 4 cells] and the columns of `old` from `first` give `out` = [c, m].
 
     `saved` gets i, f, tanh(c_in), o and tanh(c).

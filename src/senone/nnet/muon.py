@@ -72,5 +72,8 @@ class AdamW:
         (mean, square), (first, second) = self.state, _ADAM_BETAS
         mean.lerp_(gradient, 1 - first)
         square.mul_(second).addcmul_(gradient, gradient, value=1 - second)
-        rate, correction = self.rate * schedule, (1 - second ** (number + 1)) ** 0.5 / (1 - first ** (number + 1))
+        rate, correction = (
+            self.rate * schedule,
+            (1 - second ** (number + 1)) ** 0.5 / (1 - first ** (number + 1)),
+        )
         self.parameter.mul_(1 - rate * self.decay).addcdiv_(mean, square.sqrt().add_(1e-8), value=-rate * correction)

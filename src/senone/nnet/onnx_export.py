@@ -52,7 +52,9 @@ class _Graph:
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
-        self.constants.append(numpy_helper.from_array(array.astype("i8" if array.dtype.kind == "i" else "f4"), self.fresh()))
+        self.constants.append(
+            numpy_helper.from_array(array.astype("i8" if array.dtype.kind == "i" else "f4"), self.fresh())
+        )
         return self.constants[-1].name
 
     def op(self, op: Op, inputs: list[str]) -> str:
@@ -110,7 +112,9 @@ class _Exporter:
         if tap not in self.tapped:
             same = tap.start == tap.warm_start
             start = [tap.start] if same else self.graph.node("Gather", [[tap.start], [tap.warm_start]], "warm")
-            self.tapped[tap] = self.graph.node("Slice", self.values[tap.op], start, [-tap.trim or _END], [0], [tap.step])
+            self.tapped[tap] = self.graph.node(
+                "Slice", self.values[tap.op], start, [-tap.trim or _END], [0], [tap.step]
+            )
         return self.tapped[tap]
 
     def stage(self, stage: Stage) -> None:
@@ -137,7 +141,9 @@ class _Exporter:
         exported = plan.exported(stage)
         carried = [(name, plan.ops[member].dim) for member, names in registers.items() for name in names]
         results = [
-            name for member, names in registers.items() for name in [local[Ref(plan.ops[member].inputs[0].op)], *names[:-1]]
+            name
+            for member, names in registers.items()
+            for name in [local[Ref(plan.ops[member].inputs[0].op)], *names[:-1]]
         ] + [local[Ref(member)] for member in exported]
         results = [body.node("Identity", name) for name in results]
         arguments = carried + [(name, plan.ops[ref.op].dim) for ref, name in frames.items()]
@@ -151,7 +157,7 @@ class _Exporter:
         feeds = [outer.node("Squeeze", self.state(1, dim), [0]) for _, dim in carried]
         feeds += [self.read(tap) for tap in stage.taps.values()]
         made = [outer.fresh() for _ in results]
-        directions = {
+        directions: dict[str, Any] = {
             "scan_input_directions": [int(stage.backwards)] * len(frames),
             "scan_output_directions": [int(stage.backwards)] * len(exported),
         }

@@ -86,7 +86,10 @@ def make_plan(program: Program, stride: int = 1, extra_left: int = 0, extra_righ
     spans = _spans(ops, groups, program.outputs, stride, {})
     given = -program.context[0] - extra_left, program.context[1] + extra_right
     needed = [spans[m] for m in spans if ops[m].kind == "input" and ops[m].args["name"] != SIDE_INPUT]
-    available = min([given[0], *(span.first for span in needed)]), max([given[1], *(span.last for span in needed)])
+    available = (
+        min([given[0], *(span.first for span in needed)]),
+        max([given[1], *(span.last for span in needed)]),
+    )
     spans = _spans(ops, groups, program.outputs, stride, _computable(ops, groups, available))
 
     def reach(ref: Ref, reader: Span) -> int:
@@ -186,7 +189,10 @@ def _computable(ops: list[Op], groups: list[list[int]], available: tuple[int, in
         if op.kind == "input":
             limit = (-_UNBOUNDED, _UNBOUNDED) if op.args["name"] == SIDE_INPUT else available
         elif refs:
-            limit = max(limits[r.op][0] - r.offset for r in refs), min(limits[r.op][1] - r.offset for r in refs)
+            limit = (
+                max(limits[r.op][0] - r.offset for r in refs),
+                min(limits[r.op][1] - r.offset for r in refs),
+            )
         else:
             raise SenoneError("a loop of the network has no input")
         limits |= dict.fromkeys(group, limit)
@@ -194,7 +200,11 @@ def _computable(ops: list[Op], groups: list[list[int]], available: tuple[int, in
 
 
 def _spans(
-    ops: list[Op], groups: list[list[int]], outputs: dict[str, Ref], stride: int, limits: dict[int, tuple[int, int]]
+    ops: list[Op],
+    groups: list[list[int]],
+    outputs: dict[str, Ref],
+    stride: int,
+    limits: dict[int, tuple[int, int]],
 ) -> dict[int, Span]:
     """The times wanted of each operation, from the outputs back. Loops stretch to their `limits`."""
     spans: dict[int, Span] = {}
@@ -210,7 +220,11 @@ def _spans(
         for other in others:
             span = span.covering(other)
         delays = list(_delays(ops, group).values())
-        first, last, step = span.first, span.last, 1 if ops[group[0]].kind == "input" else math.gcd(span.stride, *delays)
+        first, last, step = (
+            span.first,
+            span.last,
+            1 if ops[group[0]].kind == "input" else math.gcd(span.stride, *delays),
+        )
         if delays and limits:
             earliest, latest = limits[group[0]]
             if latest - earliest > _UNBOUNDED:

@@ -73,7 +73,13 @@ class PreconditionedNetwork(TorchNetwork):
         fields = self.network.components[op.weights.key[0]].fields if op.weights and op.weights.key else {}
         if "Alpha" not in fields:
             return super().linear(op, x, matrix, bias)
-        return _Preconditioned.apply(x, matrix, bias, fields["Alpha"], fields["MaxChange"] / max(fields["LearningRate"], np.finfo("f").tiny))
+        return _Preconditioned.apply(
+            x,
+            matrix,
+            bias,
+            fields["Alpha"],
+            fields["MaxChange"] / max(fields["LearningRate"], np.finfo("f").tiny),
+        )
 
 
 @dataclass

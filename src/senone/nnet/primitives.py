@@ -86,11 +86,19 @@ class Builder:
         if self.dim(signal) != dim:
             raise SenoneError(f"it takes {dim} columns, but is given {self.dim(signal)}")
 
-    def emit(self, kind: str, inputs: list[Signal], dim: int, *weights: Weights | None, **args: Any) -> Signal:
+    def emit(
+        self,
+        kind: str,
+        inputs: list[Signal],
+        dim: int,
+        weights: Weights | None = None,
+        bias: Weights | None = None,
+        **args: Any,
+    ) -> Signal:
         if not 0 < dim <= _WIDEST:
             raise SenoneError(f"it would have {dim} columns")
         refs = tuple(map(self.single, inputs))
-        self.ops.append(Op(kind, refs, dim, *weights, args=args))  # type: ignore[misc]
+        self.ops.append(Op(kind, refs, dim, weights, bias, args))
         is_source = kind == "input" and args["name"] == "input"
         self._reaches.append((0, 0) if is_source else self.reach(list(refs)))
         return [Ref(len(self.ops) - 1)]
@@ -142,7 +150,7 @@ class Builder:
                 out.append(part)
             elif first < last and isinstance(part, Ref):
                 out += self.emit("columns", [[part]], last - first, start=first)
-            elif first < last:
+            elif first < last and isinstance(part, np.ndarray):
                 out.append(part[first:last])
             start -= dim
         return out

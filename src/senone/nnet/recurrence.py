@@ -5,7 +5,7 @@ Here each value has one buffer for all frames, slices and recalls are views of t
 each operation in either direction, and weights get their gradients in one product after the last frame.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,18 +64,27 @@ def _linear(inputs: list[_Buffer], out: _Buffer, matrix: Tensor, bias: Tensor | 
 def _rows_of(tensor: Tensor) -> tuple[Any, int]:
     """The whole rows that `tensor` is some columns of, as an array, and the first of those columns."""
     width = tensor.stride(1)
-    first = tensor.storage_offset() % width
-    return tensor.as_strided((*tensor.shape[:2], width), tensor.stride(), tensor.storage_offset() - first).numpy(), first
+    first = int(tensor.storage_offset()) % width
+    return tensor.as_strided(
+        (*tensor.shape[:2], width), tensor.stride(), tensor.storage_offset() - first
+    ).numpy(), first
 
 
 def _lstm(inputs: list[_Buffer], out: _Buffer, weights: Tensor) -> _Rule:
     gates, d_gates = inputs[0].value.numpy(), inputs[0].gradient.numpy()
     (old, first), (d_old, _) = _rows_of(inputs[1].value), _rows_of(inputs[1].gradient)
-    y, dy, peepholes, d_weights = out.value.numpy(), out.gradient.numpy(), weights.numpy(), torch.zeros_like(weights)
+    y, dy, peepholes, d_weights = (
+        out.value.numpy(),
+        out.gradient.numpy(),
+        weights.numpy(),
+        torch.zeros_like(weights),
+    )
     saved, d_peepholes = torch.empty(*y.shape[:2], 5 * weights.shape[1]).numpy(), d_weights.numpy()
     return _Rule(
         lambda t: lstm_kernels.forward(gates[t], old[t], first, peepholes, saved[t], y[t]),
-        lambda t: lstm_kernels.backward(old[t], first, peepholes, saved[t], y[t], dy[t], d_gates[t], d_old[t], d_peepholes),
+        lambda t: lstm_kernels.backward(
+            old[t], first, peepholes, saved[t], y[t], dy[t], d_gates[t], d_old[t], d_peepholes
+        ),
         lambda: (d_weights, None),
     )
 
@@ -91,7 +100,9 @@ def _elementwise(op: Op, inputs: list[_Buffer], out: _Buffer, w: Any) -> _Rule:
             )
         case "offset":
             return _Rule(
-                lambda t: torch.add(x[t], w, out=y[t]), lambda t: dx[t].add_(dy[t]), lambda: (out.gradient.sum((0, 1)), None)
+                lambda t: torch.add(x[t], w, out=y[t]),
+                lambda t: dx[t].add_(dy[t]),
+                lambda: (out.gradient.sum((0, 1)), None),
             )
         case "add":
             return _Rule(lambda t: torch.add(x[t], z[t], out=y[t]), lambda t: (dx[t].add_(dy[t]), dz[t].add_(dy[t])))
@@ -120,6 +131,49 @@ def _elementwise(op: Op, inputs: list[_Buffer], out: _Buffer, w: Any) -> _Rule:
     raise SenoneError(f"a network with a {op.kind} operation inside a loop can be run, but not trained")
 
 
+class _Loop:
+    """The buffers and rules of one run of a loop."""
+
+    def __init__(self, ops: list[Op], stage: Stage, tapped: list[Tensor], weights: list[Tensor | None]):
+        self._ops, self.stage = ops, stage
+        self._length, self._batch, _ = tapped[0].shape
+        self._margin = max(stage.lags.values())  # zero frames on both sides, for recalls past the edge
+        self._padded: dict[int, _Buffer] = {}
+        self.outer = {ref: _Buffer(x, torch.zeros_like(x)) for ref, x in zip(stage.taps, tapped, strict=True)}
+        self.times = range(self._length)[:: -1 if stage.backwards else 1]
+        self.rules = {
+            member: self._rule(member, first, second)
+            for member, first, second in zip(stage.members, weights[::2], weights[1::2], strict=True)
+            if ops[member].kind not in ("recall", "columns")
+        }
+
+    def buffer(self, ref: Ref, shift: int = 0) -> _Buffer:
+        op = self._ops[ref.op]
+        if ref in self.outer:
+            return self.outer[ref]
+        if op.kind == "recall":
+            return self.buffer(Ref(op.inputs[0].op), shift + self.stage.lags[ref.op] * -self.times.step)
+        if op.kind == "columns":
+            return self.buffer(op.inputs[0], shift)[..., op.args["start"] : op.args["start"] + op.dim]
+        if ref.op not in self._padded:
+            shape = self._length + 2 * self._margin, self._batch, op.dim
+            self._padded[ref.op] = _Buffer(torch.zeros(shape), torch.zeros(shape))
+        return self._padded[ref.op][self._margin + shift : self._margin + shift + self._length]
+
+    def _rule(self, member: int, weights: Any, bias: Tensor | None) -> _Rule:
+        op = self._ops[member]
+        inputs, out = [self.buffer(ref) for ref in op.inputs], self.buffer(Ref(member))
+        if op.kind == "linear":
+            return _linear(inputs, out, weights, bias)
+        return _lstm(inputs, out, weights) if op.kind == "lstm" else _elementwise(op, inputs, out, weights)
+
+
+def _sweep(times: Iterable[int], steps: list[Step]) -> None:
+    for t in times:
+        for step in steps:
+            step(t)
+
+
 class Recurrence(torch.autograd.Function):
     """`apply(ops, stage, wanted, *tapped, *weights)` gives the members `wanted`, in float32.
 
@@ -130,52 +184,18 @@ class Recurrence(torch.autograd.Function):
     def forward(ctx: Any, ops: list[Op], stage: Stage, wanted: list[int], *tensors: Any) -> tuple[Tensor, ...]:
         tapped = [tensor.detach().float().contiguous() for tensor in tensors[: len(stage.taps)]]
         weights = [None if tensor is None else tensor.detach() for tensor in tensors[len(stage.taps) :]]
-        length, batch, _ = tapped[0].shape
-        margin = max(stage.lags.values())  # zero frames on both sides, for recalls past the edge
-        padded: dict[int, _Buffer] = {}
-
-        def buffer(ref: Ref, shift: int = 0) -> _Buffer:
-            op = ops[ref.op]
-            if ref in outer:
-                return outer[ref]
-            if op.kind == "recall":
-                return buffer(Ref(op.inputs[0].op), shift + stage.lags[ref.op] * (1 if stage.backwards else -1))
-            if op.kind == "columns":
-                return buffer(op.inputs[0], shift)[..., op.args["start"] : op.args["start"] + op.dim]
-            if ref.op not in padded:
-                padded[ref.op] = _Buffer(*(torch.zeros(length + 2 * margin, batch, op.dim) for _ in range(2)))
-            return padded[ref.op][margin + shift : margin + shift + length]
-
-        outer = {ref: _Buffer(x, torch.zeros_like(x)) for ref, x in zip(stage.taps, tapped, strict=True)}
-        rules: dict[int, _Rule] = {}
-        for index, member in enumerate(stage.members):
-            op, (first, second) = ops[member], weights[2 * index : 2 * index + 2]
-            if op.kind not in ("recall", "columns"):
-                inputs, out = [buffer(ref) for ref in op.inputs], buffer(Ref(member))
-                if first is not None and op.kind in ("linear", "lstm"):
-                    rules[member] = _linear(inputs, out, first, second) if op.kind == "linear" else _lstm(inputs, out, first)
-                else:
-                    rules[member] = _elementwise(op, inputs, out, first)
-        times = range(length)[:: -1 if stage.backwards else 1]
-        steps = [rule.forward for rule in rules.values()]
-        for t in times:
-            for step in steps:
-                step(t)
-        results = [buffer(Ref(member)) for member in wanted]
-        ctx.loop = stage, rules, times, list(outer.values()), results
-        del buffer  # it refers to itself, which would keep the buffers until the next collection of cycles
-        return tuple(result.value.clone(memory_format=torch.contiguous_format) for result in results)
+        ctx.loop = loop = _Loop(ops, stage, tapped, weights)
+        _sweep(loop.times, [rule.forward for rule in loop.rules.values()])
+        ctx.results = [loop.buffer(Ref(member)) for member in wanted]
+        return tuple(result.value.clone(memory_format=torch.contiguous_format) for result in ctx.results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        stage, rules, times, outer, results = ctx.loop
-        for result, gradient in zip(results, gradients, strict=True):
+        loop: _Loop = ctx.loop
+        for result, gradient in zip(ctx.results, gradients, strict=True):
             result.gradient += gradient
-        steps = [rule.backward for rule in reversed(rules.values())]
-        for t in reversed(times):
-            for step in steps:
-                step(t)
-        found: list[Tensor | None] = [None, None, None, *(buffer.gradient for buffer in outer)]
-        for member in stage.members:
-            found += rules[member].gradients() if ctx.needs_input_grad[len(found)] else (None, None)
+        _sweep(reversed(loop.times), [rule.backward for rule in reversed(loop.rules.values())])
+        found: list[Tensor | None] = [None, None, None, *(buffer.gradient for buffer in loop.outer.values())]
+        for member in loop.stage.members:
+            found += loop.rules[member].gradients() if ctx.needs_input_grad[len(found)] else (None, None)
         return tuple(found)

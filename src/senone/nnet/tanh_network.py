@@ -27,14 +27,23 @@ class LayerMaker:
     bias_stddev: float
 
     def affine(self, matrix: np.ndarray, bias: np.ndarray) -> Component:
-        values = {"LinearParams": matrix, "BiasParams": bias, "Alpha": self.alpha, "MaxChange": self.max_change}
+        values = {
+            "LinearParams": matrix,
+            "BiasParams": bias,
+            "Alpha": self.alpha,
+            "MaxChange": self.max_change,
+        }
         return Component("AffineComponentPreconditioned", {"LearningRate": self.rate} | values)
 
     def hidden(self, inputs: int, rng: np.random.Generator) -> list[Component]:
-        affine = self.affine(normal(rng, self.width**-0.5, self.width, inputs), normal(rng, self.bias_stddev, self.width))
+        affine = self.affine(
+            normal(rng, self.width**-0.5, self.width, inputs), normal(rng, self.bias_stddev, self.width)
+        )
         return [affine, _nonlinearity("TanhComponent", self.width)]
 
-    def network(self, splice: dict, transform: np.ndarray, layers: int, num_pdfs: int, rng: np.random.Generator) -> Network:
+    def network(
+        self, splice: dict, transform: np.ndarray, layers: int, num_pdfs: int, rng: np.random.Generator
+    ) -> Network:
         hidden = [part for layer in range(layers) for part in self.hidden(self.width if layer else len(transform), rng)]
         output = self.affine(np.zeros((num_pdfs, self.width), np.float32), np.zeros(num_pdfs, np.float32))
         first = [Component("SpliceComponent", splice), fixed_affine(transform)]
@@ -61,14 +70,18 @@ def blend(networks: list[Network], weights: np.ndarray) -> Network:
     result = deepcopy(networks[-1])
     for index, versions in enumerate(zip(*map(trained_layers, networks), strict=True)):
         for name, values in trained_layers(result)[index].parameters().items():
-            values[:] = sum(float(weight) * v.fields[name] for weight, v in zip(weights[:, index], versions, strict=True))
+            values[:] = sum(
+                float(weight) * v.fields[name] for weight, v in zip(weights[:, index], versions, strict=True)
+            )
     return result
 
 
 def repair(layer: Component, slopes: np.ndarray) -> int:
     """Rescale the units of `layer` whose tanh has an average slope out of range. Returns how many were saturated."""
     low, high = _SLOPES
-    factors = np.where(slopes < low, slopes / low, np.maximum(slopes / high, 1)).clip(1 / _MOST_RESCALING, _MOST_RESCALING)
+    factors = np.where(slopes < low, slopes / low, np.maximum(slopes / high, 1)).clip(
+        1 / _MOST_RESCALING, _MOST_RESCALING
+    )
     layer.fields["LinearParams"] *= factors[:, None]
     layer.fields["BiasParams"] *= factors
     return int((slopes < low).sum())

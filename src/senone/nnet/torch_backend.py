@@ -77,7 +77,11 @@ class TorchNetwork:
 
         def read(tap: Tap) -> Tensor:
             value = values[tap.op]
-            return value if (tap.start, tap.trim, tap.step) == (0, 0, 1) else value[tap.start : len(value) - tap.trim : tap.step]
+            return (
+                value
+                if (tap.start, tap.trim, tap.step) == (0, 0, 1)
+                else value[tap.start : len(value) - tap.trim : tap.step]
+            )
 
         for stage in plan.stages:
             member = stage.members[0]
@@ -113,7 +117,7 @@ class TorchNetwork:
         x, args = inputs[0], op.args
         if op.weights and op.kind == "linear":
             joined = torch.cat(inputs, -1) if len(inputs) > 1 else x
-            return self.linear(op, joined, self._tensor(op.weights), op.bias and self._tensor(op.bias))
+            return self.linear(op, joined, self._tensor(op.weights), self._tensor(op.bias) if op.bias else None)
         if op.weights:
             return x * self._tensor(op.weights) if op.kind == "scale" else x + self._tensor(op.weights)
         match op.kind:
@@ -125,7 +129,9 @@ class TorchNetwork:
             case "columns":
                 return x[..., args["start"] : args["start"] + op.dim]
             case "gather":
-                return x.unflatten(-1, (-1, args["block"])).index_select(2, torch.from_numpy(args["indices"])).flatten(2)
+                return (
+                    x.unflatten(-1, (-1, args["block"])).index_select(2, torch.from_numpy(args["indices"])).flatten(2)
+                )
             case "reshape":
                 return x.reshape(len(x), -1, op.dim)
             case "floor":

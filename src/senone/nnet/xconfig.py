@@ -58,7 +58,11 @@ class Xconfig:
             first, dims = int(descriptor.function == "Scale"), [dim for _, dim in resolved]
             if descriptor.function != "Append" and len(set(dims)) > 1:
                 raise SenoneError(f"the parts of {descriptor} differ in width")
-            args = (*descriptor.args[:first], *(part for part, _ in resolved), *descriptor.args[first + len(resolved) :])
+            args = (
+                *descriptor.args[:first],
+                *(part for part, _ in resolved),
+                *descriptor.args[first + len(resolved) :],
+            )
             return Call(descriptor.function, args), sum(dims) if descriptor.function == "Append" else dims[0]
         if _FRAMES.fullmatch(descriptor):
             node, dim = self._resolve("[-1]")

@@ -52,7 +52,10 @@ class AlignmentFiles:
 
     def _write(self, name: str) -> None:
         del self._missing[name]
-        paths, aligned = self._paths[name], sorted(self._aligned.pop(name, []), key=lambda pair: pair[0].start)
+        paths, aligned = (
+            self._paths[name],
+            sorted(self._aligned.pop(name, []), key=lambda pair: pair[0].start),
+        )
         if not aligned:
             for path in paths:
                 self._folder.discard(path)
@@ -64,7 +67,10 @@ class AlignmentFiles:
             write_lines(paths[1], (line for u, transcript in aligned for line in ctm_lines(u, transcript.phones)))
         else:
             utterances = [as_json(u, transcript) | {"speaker": u.speaker} for u, transcript in aligned]
-            write_lines(paths[0], [json.dumps({"recording": name, "utterances": utterances}, ensure_ascii=False, indent=1)])
+            write_lines(
+                paths[0],
+                [json.dumps({"recording": name, "utterances": utterances}, ensure_ascii=False, indent=1)],
+            )
         for path in paths:
             self._folder.wrote(path)
 
@@ -77,7 +83,7 @@ def _duration(aligned: Aligned) -> float:
 
 
 def _tiers(aligned: Aligned) -> dict[str, list[Interval]]:
-    """`words` and `phones`, with the speaker's name in front where there are several. Overlaps get tiers of their own."""
+    """`words` and `phones`, after the speaker's name where there are several. Overlaps get tiers of their own."""
     named = any(u.speaker != u.id for u, _ in aligned) and len({u.speaker for u, _ in aligned}) > 1
     tiers: dict[str, list[Interval]] = defaultdict(list)
     for utterance, transcript in aligned:

@@ -59,7 +59,11 @@ def _object(reader: Reader, path: Path) -> Facts:
 
 def _array(reader: Reader) -> Facts:
     shape = reader.stored_array().shape
-    return {"type": "matrix", "rows": shape[0], "columns": shape[1]} if len(shape) == 2 else {"type": "vector", "dim": shape[0]}
+    return (
+        {"type": "matrix", "rows": shape[0], "columns": shape[1]}
+        if len(shape) == 2
+        else {"type": "vector", "dim": shape[0]}
+    )
 
 
 def _archive(path: Path) -> Facts:
@@ -86,7 +90,12 @@ def _fst(reader: Reader) -> Facts:
 
 def _tree(reader: Reader) -> Facts:
     tree = Tree.read(reader)
-    return {"type": "decision tree", "pdfs": tree.num_pdfs, "context width": tree.width, "central position": tree.centre}
+    return {
+        "type": "decision tree",
+        "pdfs": tree.num_pdfs,
+        "context width": tree.width,
+        "central position": tree.centre,
+    }
 
 
 def _extractor(reader: Reader) -> Facts:
@@ -103,7 +112,9 @@ def _network(network: Network) -> Facts:
     program = lower(network)
     (left, right), plan = program.context, make_plan(program)
     kinds = Counter(component.kind.replace("Component", "") for component in network.components.values())
-    recurrence = "backwards" if plan.recurs_backwards else "forwards" if any(stage.lags for stage in plan.stages) else "none"
+    recurrence = (
+        "backwards" if plan.recurs_backwards else "forwards" if any(stage.lags for stage in plan.stages) else "none"
+    )
     return {f"{name} dim": dim for name, dim in sorted(network.input_dims().items())} | {
         "output dim": plan.ops[plan.outputs["output"].op].dim,
         "left context": left,
@@ -116,7 +127,11 @@ def _network(network: Network) -> Facts:
 
 def _acoustic_model(reader: Reader) -> Facts:
     transitions = TransitionModel.read(reader)
-    facts: Facts = {"pdfs": transitions.num_pdfs, "phones": len(transitions.topology.hmms), "transition ids": transitions.num_ids}
+    facts: Facts = {
+        "pdfs": transitions.num_pdfs,
+        "phones": len(transitions.topology.hmms),
+        "transition ids": transitions.num_ids,
+    }
     if reader.at_end():
         return {"type": "transition model"} | facts
     if reader.peek() == "<DIMENSION>":
@@ -127,13 +142,21 @@ def _acoustic_model(reader: Reader) -> Facts:
 
 
 def _symbols(folder: Path) -> Facts:
-    tables = {name: SymbolTable.read(folder / f"{name}.txt") for name in ("words", "phones") if (folder / f"{name}.txt").exists()}
+    tables = {
+        name: SymbolTable.read(folder / f"{name}.txt")
+        for name in ("words", "phones")
+        if (folder / f"{name}.txt").exists()
+    }
     special = ("<eps>", "<s>", "</s>")
-    return {name: sum(s not in special and not is_disambiguation(s) for s in table.ids) for name, table in tables.items()}
+    return {
+        name: sum(s not in special and not is_disambiguation(s) for s in table.ids) for name, table in tables.items()
+    }
 
 
 def _graph(folder: Path) -> Facts:
-    return _symbols(folder) | {f"graph {name}": value for name, value in describe(folder / "HCLG.fst").items() if name != "type"}
+    return _symbols(folder) | {
+        f"graph {name}": value for name, value in describe(folder / "HCLG.fst").items() if name != "type"
+    }
 
 
 def _model_folder(folder: Path) -> Facts:
@@ -142,12 +165,21 @@ def _model_folder(folder: Path) -> Facts:
     facts: Facts = {"type": "Kaldi online folder" if layout.online_config and layout.am == folder else origin}
     facts |= {key: description[key] for key in ("recipe", "hours") if key in description}
     facts |= {("acoustic model" if name == "type" else name): value for name, value in describe(layout.model).items()}
-    if layout.online_config or any((folder / name).exists() for name in ("conf/mfcc.conf", "conf/fbank.conf", "mfcc.conf")):
+    if layout.online_config or any(
+        (folder / name).exists() for name in ("conf/mfcc.conf", "conf/fbank.conf", "mfcc.conf")
+    ):
         setup = layout.online_setup()
         features = f"{setup.features.dim} {type(setup.features).__name__.removesuffix('Options').lower()}"
-        facts |= {"features": features + ", online CMVN" * bool(setup.cmvn), "sample rate": int(setup.features.sample_frequency)}
+        facts |= {
+            "features": features + ", online CMVN" * bool(setup.cmvn),
+            "sample rate": int(setup.features.sample_frequency),
+        }
         facts |= {"ivector dim": setup.ivectors.extractor.dim} if setup.ivectors else {}
-    facts |= {name.replace("_", " "): layout.settings[name].value for name in ("frame_subsampling_factor", "acoustic_scale") if name in layout.settings}
+    facts |= {
+        name.replace("_", " "): layout.settings[name].value
+        for name in ("frame_subsampling_factor", "acoustic_scale")
+        if name in layout.settings
+    }
     try:
         graph = layout.graph
     except SenoneError as error:

@@ -73,7 +73,11 @@ class Parts:
     def gmm(self, folder: Path, second_pass: Any = None) -> GmmAcoustics:
         root = self.layout.folder
         model, features = GmmModel.read(folder), read_feature_config(folder, root / "conf")
-        silence = [p for row in read_integers(self.layout.lang / "phones" / "silence.int") for p in row] if model.unadapted else []
+        silence = (
+            [p for row in read_integers(self.layout.lang / "phones" / "silence.int") for p in row]
+            if model.unadapted
+            else []
+        )
         return GmmAcoustics(model, features, silence, second_pass)
 
     def acoustics(self, decoding: bool) -> Acoustics:
@@ -109,7 +113,14 @@ class Decoder:
     def transcript(self, found: Found) -> Transcript:
         tokens = [Token(self.words[word], (word,)) for word in found.path.words.tolist()]
         acoustics = self.acoustics
-        return timed(found.path, tokens, acoustics.transitions, self.boundaries, acoustics.frame_seconds, found.duration)
+        return timed(
+            found.path,
+            tokens,
+            acoustics.transitions,
+            self.boundaries,
+            acoustics.frame_seconds,
+            found.duration,
+        )
 
     def job(self, text: str | None) -> Job:
         return Job(self.best_path, self.transcript)
@@ -130,7 +141,10 @@ class Aligner:
         else:
             tree, scales = read_object(layout.am / "tree", Tree.read), parts.scales
         if tree.num_pdfs != self.acoustics.transitions.num_pdfs:
-            raise SenoneError(f"has {tree.num_pdfs} pdfs, but the model has {self.acoustics.transitions.num_pdfs}", layout.am / "tree")
+            raise SenoneError(
+                f"has {tree.num_pdfs} pdfs, but the model has {self.acoustics.transitions.num_pdfs}",
+                layout.am / "tree",
+            )
         options = AlignOptions.among(scales | parts.options)
         self._forced = ForcedAligner(self.lang.lexicon, tree, self.acoustics.transitions, options)
         self.vocabulary, self.boundaries = self.lang.vocabulary, WordBoundaries(layout.lang)
@@ -142,9 +156,20 @@ class Aligner:
         words = [word for token in tokens for word in token.words]
         return Job(
             lambda scorer: self._forced.align(self._forced.graph(words), scorer),
-            lambda found: timed(found.path, tokens, acoustics.transitions, self.boundaries, acoustics.frame_seconds, found.duration),
+            lambda found: timed(
+                found.path,
+                tokens,
+                acoustics.transitions,
+                self.boundaries,
+                acoustics.frame_seconds,
+                found.duration,
+            ),
         )
 
     def report_unknown_words(self) -> None:
         if unknown := [word for word, _ in self.unknown_words.most_common()]:
-            log.warning("%d words are not in the lexicon, and were aligned as noise: %s", len(unknown), some(unknown, 20))
+            log.warning(
+                "%d words are not in the lexicon, and were aligned as noise: %s",
+                len(unknown),
+                some(unknown, 20),
+            )

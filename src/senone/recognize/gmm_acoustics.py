@@ -38,7 +38,10 @@ class GmmAcoustics(Acoustics):
         for index, task in enumerate(tasks):
             try:
                 audio = task.audio()
-                raw[index], durations[index] = compute_features(self.samples(audio), self.features), audio.duration
+                raw[index], durations[index] = (
+                    compute_features(self.samples(audio), self.features),
+                    audio.duration,
+                )
             except UtteranceError as error:
                 failed[index] = error
         stats = sum(map(cmvn_stats, raw.values()), np.zeros(()))
@@ -63,11 +66,19 @@ class GmmAcoustics(Acoustics):
 
     def _fmllr(self, frames: dict[int, np.ndarray], paths: dict[int, Path]) -> np.ndarray | None:
         """None where there is too little speech for one. Each round takes its posteriors from the round before."""
-        mixtures, transform = self.model.mixtures, np.eye(self.model.mixtures.dim, self.model.mixtures.dim + 1)
+        mixtures, transform = (
+            self.model.mixtures,
+            np.eye(self.model.mixtures.dim, self.model.mixtures.dim + 1),
+        )
         for _ in range(_FMLLR_ROUNDS):
             stats, moved = TransformStats.empty(mixtures.dim), Transform(mixtures.dim, transform)
             for index, (alignment, *_) in paths.items():
-                stats.add(mixtures, moved.push(frames[index]), self.transitions.pdf[alignment], self._weights[alignment])
+                stats.add(
+                    mixtures,
+                    moved.push(frames[index]),
+                    self.transitions.pdf[alignment],
+                    self._weights[alignment],
+                )
             if (step := stats.fmllr()) is None:
                 return None
             transform = compose_affine(step, transform)

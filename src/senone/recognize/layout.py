@@ -19,8 +19,25 @@ _ONLINE_CONFIGS = ("online.conf", "online_nnet2_decoding.conf")
 _FLAT_VOSK = "--beam=13 --max-active=7000 --acoustic-scale=1 --endpoint.silence-phones=1:2:3:4:5:6:7:8:9:10"
 # These shape lattices, endpoints or Kaldi's own bookkeeping, and none bears on the best path through a whole file.
 _IRRELEVANT = (
-    *("endpoint.", "lattice_beam", "prune_interval", "determinize", "hash_ratio", "max_mem", "delta", "minimize"),
-    *("phone_determinize", "word_determinize", "print_args", "verbose", "optimization.", "computation.", "debug_"),
+    *(
+        "endpoint.",
+        "lattice_beam",
+        "prune_interval",
+        "determinize",
+        "hash_ratio",
+        "max_mem",
+        "delta",
+        "minimize",
+    ),
+    *(
+        "phone_determinize",
+        "word_determinize",
+        "print_args",
+        "verbose",
+        "optimization.",
+        "computation.",
+        "debug_",
+    ),
 )
 
 
@@ -61,7 +78,10 @@ class Layout:
             if (folder / "HCLG.fst").exists():
                 return folder
             if (folder / "HCLr.fst").exists():
-                raise SenoneError("graphs in two parts (HCLr.fst and Gr.fst) are not supported: name one with --graph", folder)
+                raise SenoneError(
+                    "graphs in two parts (HCLr.fst and Gr.fst) are not supported: name one with --graph",
+                    folder,
+                )
         raise SenoneError("has no graph/HCLG.fst: name a graph's folder with --graph", self.folder)
 
     @property
@@ -92,7 +112,9 @@ class Layout:
         elif (self.folder / "mfcc.conf").exists() and (self.folder / "ivector").is_dir():
             settings |= parse_settings((None, word) for word in _FLAT_VOSK.split())
         for name, setting in settings.items():
-            known = name in SearchOptions.model_fields or name in ScoringOptions.model_fields or is_feature_setting(name)
+            known = (
+                name in SearchOptions.model_fields or name in ScoringOptions.model_fields or is_feature_setting(name)
+            )
             if not known and not name.startswith(_IRRELEVANT):
                 raise SenoneError(f"{flag(name)} is not a supported option", setting.path, setting.line)
         return settings

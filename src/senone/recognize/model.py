@@ -69,7 +69,9 @@ def process(
 ) -> Iterator[tuple[Utterance, Found | UtteranceError, Callable[[Found], Transcript]]]:
     """Each utterance's path, speaker by speaker, with the function that puts words and times to it."""
 
-    def work(run: list[Utterance]) -> list[tuple[Utterance, Found | UtteranceError, Callable[[Found], Transcript]]]:
+    def work(
+        run: list[Utterance],
+    ) -> list[tuple[Utterance, Found | UtteranceError, Callable[[Found], Transcript]]]:
         jobs = [engine.job(utterance.text) for utterance in run]
         tasks = [Task(utterance.audio, job.search) for utterance, job in zip(run, jobs, strict=True)]
         done = []

@@ -1,9 +1,9 @@
 """Recognition with a network, in Kaldi's three ways. They differ in when the i-vector changes and in what is carried.
 
-    online    The state of recurrences is carried. A chunk's i-vector has heard all audio up to the tick on which
-              the chunk could be computed, just as if the audio were live.
-    looped    The same, but the i-vector is one of those taken every `ivector_period` frames.
-    chunked   Each chunk starts afresh, with extra context, and with the i-vector of its middle.
+online    The state of recurrences is carried. A chunk's i-vector has heard all audio up to the tick on which
+          the chunk could be computed, just as if the audio were live.
+looped    The same, but the i-vector is one of those taken every `ivector_period` frames.
+chunked   Each chunk starts afresh, with extra context, and with the i-vector of its middle.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,8 +53,12 @@ class NetworkAcoustics(Acoustics):
         self.file, self.setup, self.options = file, setup, options
         self.network = file.compiled(self.stride, max(0, options.extra_left_context_initial))
         if self.network.dim != setup.dim:
-            given = f"{setup.features.dim} features" + (f" and i-vectors of {setup.ivectors.extractor.dim}" if setup.ivectors else "")
-            raise SenoneError(f"takes {self.network.dim} values a frame, but its configuration gives {given}", file.path)
+            given = f"{setup.features.dim} features" + (
+                f" and i-vectors of {setup.ivectors.extractor.dim}" if setup.ivectors else ""
+            )
+            raise SenoneError(
+                f"takes {self.network.dim} values a frame, but its configuration gives {given}", file.path
+            )
         backwards = self.network.layout.recurs_backwards
         self.mode = options.mode or ("chunked" if backwards else "online")
         if backwards and self.mode != "chunked":
@@ -93,16 +97,22 @@ class NetworkAcoustics(Acoustics):
         return stream.input.speaker_state()
 
     def horizon(self, frames: np.ndarray) -> np.ndarray:
-        """In the modes that carry state. A chunk's worth of frames shares the i-vector of the first chunk to need any."""
+        """Where state is carried, a chunk's worth of frames shares the i-vector of the first chunk to need any."""
         ivectors, features = self.setup.ivectors, self.setup.features
         if ivectors is None or self.file.nnet2:
-            return frames if ivectors is None or ivectors.options.use_most_recent_ivector else frames - frames % self.period
+            return (
+                frames
+                if ivectors is None or ivectors.options.use_most_recent_ivector
+                else frames - frames % self.period
+            )
         right = max(self.network.last, 0)
         needed = (np.maximum((frames - frames % self.chunk - right) // self.chunk, 0) + 1) * self.chunk + right
         if self.mode == "looped":
             return needed - needed % self.period
         ticks = -(-((needed - 1) * features.shift_samples + features.window_samples) // self.tick)
-        newest = (ticks * self.tick - features.window_samples) // features.shift_samples - ivectors.input.splice.right_context
+        newest = (
+            ticks * self.tick - features.window_samples
+        ) // features.shift_samples - ivectors.input.splice.right_context
         return newest.clip(0) if ivectors.options.use_most_recent_ivector else (newest - newest % self.period).clip(0)
 
     def weigh_silence(self, search: Search, ivectors: IvectorStream) -> None:
@@ -133,7 +143,10 @@ def score_chunks(
     def shape(first: int) -> tuple[int, int, int, int]:
         initial, final = options.extra_left_context_initial, options.extra_right_context_final
         last = min(first + chunk - stride, last_output)
-        extra = initial if first == 0 and initial >= 0 else left, final if last == last_output and final >= 0 else right
+        extra = (
+            initial if first == 0 and initial >= 0 else left,
+            final if last == last_output and final >= 0 else right,
+        )
         return *extra, last - first, first // chunk // _CHUNKS_AT_ONCE
 
     for (extra_left, extra_right, extent, _), group in groupby(range(0, last_output + 1, chunk), shape):
@@ -149,13 +162,18 @@ class ScoreStream:
 
     def __init__(self, acoustics: NetworkAcoustics, search: Search, speaker: SpeakerState):
         self._acoustics, self._search, setup = acoustics, search, acoustics.setup
-        self.input = NetworkInput(setup, speaker, acoustics.horizon, acoustics.period if acoustics.mode == "looped" else 1)
+        self.input = NetworkInput(
+            setup, speaker, acoustics.horizon, acoustics.period if acoustics.mode == "looped" else 1
+        )
         self._network = NetworkStream(acoustics.network)
         self._held = np.empty(0, np.float32)
         self._weighted = acoustics.mode == "online" and setup.silence.active
 
     def push(self, samples: np.ndarray, last: bool = False) -> None:
-        tick, held = self._acoustics.tick, np.concatenate([self._held, samples]) if len(self._held) else samples
+        tick, held = (
+            self._acoustics.tick,
+            np.concatenate([self._held, samples]) if len(self._held) else samples,
+        )
         # Silence weights come from the search, so with them it must catch up on every tick.
         step = tick if self._weighted and self.input.ivectors else tick * _TICKS_AT_ONCE
         whole = len(held) - len(held) % tick

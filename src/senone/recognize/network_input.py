@@ -59,4 +59,6 @@ class NetworkInput:
         return self.release(last=True)
 
     def speaker_state(self) -> SpeakerState:
-        return SpeakerState(self._cmvn and self._cmvn.speaker_stats, self.ivectors and self.ivectors.speaker_state())
+        return SpeakerState(
+            self._cmvn.speaker_stats if self._cmvn else None, self.ivectors.speaker_state() if self.ivectors else None
+        )

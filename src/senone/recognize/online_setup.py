@@ -17,7 +17,13 @@ from senone.options import Numbers, Options, Setting, flag, read_config
 VOSK_IVECTORS = IvectorOptions(max_count=100)
 _VOSK_SILENCE_WEIGHT = 1e-3
 _WEIGHTING = "ivector_silence_weighting."
-_FILE_OPTIONS = ("mfcc_config", "fbank_config", "cmvn_config", "global_cmvn_stats", "ivector_extraction_config")
+_FILE_OPTIONS = (
+    "mfcc_config",
+    "fbank_config",
+    "cmvn_config",
+    "global_cmvn_stats",
+    "ivector_extraction_config",
+)
 
 
 class SilenceWeighting(Options):
@@ -82,17 +88,24 @@ def is_feature_setting(name: str) -> bool:
 def kaldi_setup(settings: dict[str, Setting], folder: Path) -> OnlineSetup:
     """From the settings of `online.conf` or `online_nnet2_decoding.conf`."""
     kind = _Kind.among(settings).feature_type
-    paths = {name: resolve(settings[name], folder) for name in _FILE_OPTIONS if name in settings and settings[name].value}
+    paths = {
+        name: resolve(settings[name], folder) for name in _FILE_OPTIONS if name in settings and settings[name].value
+    }
     options_class = MfccOptions if kind == "mfcc" else FbankOptions
     features = options_class.read(paths[f"{kind}_config"]) if f"{kind}_config" in paths else options_class()
     cmvn = ivectors = None
     if "cmvn_config" in paths:
         if "global_cmvn_stats" not in paths:
             raise SenoneError("--cmvn-config needs --global-cmvn-stats", settings["cmvn_config"].path)
-        cmvn = read_matrix(paths["global_cmvn_stats"], np.float64), OnlineCmvnOptions.read(paths["cmvn_config"])
+        cmvn = (
+            read_matrix(paths["global_cmvn_stats"], np.float64),
+            OnlineCmvnOptions.read(paths["cmvn_config"]),
+        )
     if "ivector_extraction_config" in paths:
         ivectors = read_ivector_config(paths["ivector_extraction_config"], folder)
-    weighting = {name.removeprefix(_WEIGHTING): value for name, value in settings.items() if name.startswith(_WEIGHTING)}
+    weighting = {
+        name.removeprefix(_WEIGHTING): value for name, value in settings.items() if name.startswith(_WEIGHTING)
+    }
     return OnlineSetup(features, cmvn, ivectors, SilenceWeighting.checked(weighting))
 
 
@@ -105,7 +118,10 @@ def read_feature_config(*folders: Path) -> FeatureOptions:
             return MfccOptions.read(folder / "mfcc.conf")
         if (folder / "fbank.conf").exists():
             return FbankOptions.read(folder / "fbank.conf")
-    raise SenoneError("no such file: it must hold the feature options that the model was trained with", folders[-1] / "mfcc.conf")
+    raise SenoneError(
+        "no such file: it must hold the feature options that the model was trained with",
+        folders[-1] / "mfcc.conf",
+    )
 
 
 def vosk_setup(folder: Path, am: Path, settings: dict[str, Setting]) -> OnlineSetup:

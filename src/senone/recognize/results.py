@@ -57,7 +57,12 @@ class Transcript:
 
 
 def timed(
-    path: Path, tokens: Sequence[Token], model: TransitionModel, boundaries: WordBoundaries, step: float, duration: float
+    path: Path,
+    tokens: Sequence[Token],
+    model: TransitionModel,
+    boundaries: WordBoundaries,
+    step: float,
+    duration: float,
 ) -> Transcript:
     """`tokens`, whose words are those of `path`, with their times. Those are NaN if `boundaries` can't tell."""
     spans = split_phones(path.alignment, model)

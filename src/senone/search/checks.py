@@ -13,7 +13,9 @@ from senone.lang.symbols import SymbolTable
 _SAMPLE = 20_000  # arcs
 
 
-def check_graph(fst: Fst, model: TransitionModel, words: SymbolTable, positions: Mapping[int, str], folder: Path) -> None:
+def check_graph(
+    fst: Fst, model: TransitionModel, words: SymbolTable, positions: Mapping[int, str], folder: Path
+) -> None:
     if fst.arcs["ilabel"].max(initial=0) > model.num_ids or _share_of_nonsense(fst, model, positions) > 0.02:
         raise SenoneError("was built for another acoustic model", folder / "HCLG.fst")
     if fst.arcs["olabel"].max(initial=0) > max(words.ids.values(), default=0):
@@ -21,7 +23,7 @@ def check_graph(fst: Fst, model: TransitionModel, words: SymbolTable, positions:
 
 
 def _share_of_nonsense(fst: Fst, model: TransitionModel, positions: Mapping[int, str]) -> float:
-    """Among some pairs of consecutive transitions, those that the model's HMMs or the phones' places in words forbid."""
+    """Among some pairs of consecutive transitions, those that the HMMs or the phones' positions forbid."""
     arcs = fst.arcs[:: 1 + len(fst.arcs) // _SAMPLE]
     arcs = arcs[fst.offsets[arcs["target"] + 1] > fst.offsets[arcs["target"]]]
     first = np.tile(arcs["ilabel"], 2)
@@ -32,6 +34,12 @@ def _share_of_nonsense(fst: Fst, model: TransitionModel, positions: Mapping[int,
     def is_among(ids: np.ndarray, *kinds: str) -> np.ndarray:
         return np.isin(model.phone[ids], [phone for phone, kind in positions.items() if kind in kinds])
 
-    within_phone = (model.phone[first] == model.phone[second]) & (model.hmm_state[second] == model.arcs.next_state[first])
-    next_phone = (model.hmm_state[second] == 0) & (is_among(first, "begin", "internal") == is_among(second, "internal", "end"))
-    return np.count_nonzero(~np.where(model.arcs.next_state[first] == LEAVES_PHONE, next_phone, within_phone)) / max(len(first), 1)
+    within_phone = (model.phone[first] == model.phone[second]) & (
+        model.hmm_state[second] == model.arcs.next_state[first]
+    )
+    next_phone = (model.hmm_state[second] == 0) & (
+        is_among(first, "begin", "internal") == is_among(second, "internal", "end")
+    )
+    return np.count_nonzero(~np.where(model.arcs.next_state[first] == LEAVES_PHONE, next_phone, within_phone)) / max(
+        len(first), 1
+    )

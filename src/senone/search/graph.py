@@ -48,7 +48,11 @@ def _lay_out(
                 return -1
             if (arc.ilabel > 0) == half % 2:
                 step = steps[position]
-                step.pdf, step.weight, step.target = pdf_of[arc.ilabel], arc.weight + costs[arc.ilabel], arc.target
+                step.pdf, step.weight, step.target = (
+                    pdf_of[arc.ilabel],
+                    arc.weight + costs[arc.ilabel],
+                    arc.target,
+                )
                 labels[position, 0], labels[position, 1] = arc.ilabel, arc.olabel
                 num_pdfs = max(num_pdfs, step.pdf + 1)
                 position += 1

@@ -30,7 +30,14 @@ class Pruning(NamedTuple):
 
 @helper
 def _relax(
-    tokens: np.ndarray, slots: np.ndarray, begin: int, end: int, state: int, cost: float, previous: int, arc: int
+    tokens: np.ndarray,
+    slots: np.ndarray,
+    begin: int,
+    end: int,
+    state: int,
+    cost: float,
+    previous: int,
+    arc: int,
 ) -> int:
     """Offer `state` a cost. Returns the index of its token if that is new (`end`) or better, else -1."""
     slot = np.int64(slots[state])
@@ -38,10 +45,10 @@ def _relax(
         if cost >= tokens[slot].cost:
             return -1
     else:
-        slot = slots[state] = end  # type: ignore[assignment]
+        slot = slots[state] = end
     token = tokens[slot]
     token.state, token.cost, token.previous, token.arc = state, cost, previous, arc
-    return slot  # type: ignore[return-value]
+    return slot
 
 
 @kernel
@@ -104,12 +111,12 @@ def _prune(tokens: np.ndarray, pruning: Pruning, histogram: np.ndarray) -> tuple
     if len(tokens) <= pruning.min_active:
         cutoff = _INFINITY
     elif within > pruning.max_active:
-        cutoff = _cost_of_rank(tokens, pruning.max_active, lowest, cutoff, histogram)  # type: ignore[assignment, arg-type]
+        cutoff = _cost_of_rank(tokens, pruning.max_active, lowest, cutoff, histogram)
     elif within < pruning.min_active:
-        cutoff = _cost_of_rank(tokens, pruning.min_active, cutoff, highest, histogram)  # type: ignore[assignment, arg-type]
+        cutoff = _cost_of_rank(tokens, pruning.min_active, cutoff, highest, histogram)
     else:
-        return best, cutoff, pruning.beam  # type: ignore[return-value]
-    return best, cutoff, cutoff - lowest + _BEAM_MARGIN  # type: ignore[return-value]
+        return best, cutoff, pruning.beam
+    return best, cutoff, cutoff - lowest + _BEAM_MARGIN
 
 
 @kernel
@@ -157,7 +164,7 @@ def advance(
                 if total < next_cutoff:
                     next_cutoff = min(next_cutoff, total + beam)
                     top += _relax(tokens, slots, end, top, step.target, total, index, arc) == top
-        top = follow_epsilons(graph, tokens, slots, end, top, next_cutoff)  # type: ignore[arg-type]
+        top = follow_epsilons(graph, tokens, slots, end, top, next_cutoff)
         if top == FULL:
             return frame, begin, end, taken_out
         begin, end = end, top

@@ -61,7 +61,14 @@ class Search:
         stalled = False
         while len(scores):
             done, self._begin, self._end, cost = kernels.advance(
-                self.graph, scores, self._scale, self._pruning, self._tokens, self._slots, self._begin, self._end
+                self.graph,
+                scores,
+                self._scale,
+                self._pruning,
+                self._tokens,
+                self._slots,
+                self._begin,
+                self._end,
             )
             self._base_cost += cost
             scores, stalled = scores[done:], done < 16

@@ -70,7 +70,10 @@ def split_data(data: Path, num_jobs: int, *, options: SplitOptions) -> None:
     tables = DataTables.read(data)
     groups = {key: [key] for key in tables.speaker_of} if options.per_utt else tables.speakers()
     if num_jobs > len(groups):
-        raise SenoneError(f"has only {len(groups)} {'utterances' if options.per_utt else 'speakers'} to share among {num_jobs} jobs", data)
+        raise SenoneError(
+            f"has only {len(groups)} {'utterances' if options.per_utt else 'speakers'} to share among {num_jobs} jobs",
+            data,
+        )
     for job, names in enumerate(split_speakers(groups, num_jobs, options.per_utt), 1):
         part = tables.only([key for name in names for key in groups[name]])
         part.write(data / f"split{num_jobs}{'utt' if options.per_utt else ''}" / str(job))
@@ -88,7 +91,8 @@ def copy_data_dir(source: Path, destination: Path, *, options: CopyOptions) -> N
     """Copy a data directory, maybe adding to the ids of its utterances and speakers."""
     _apart(source, destination)
     DataTables.read(source).renamed(
-        lambda key: options.utt_prefix + key + options.utt_suffix, lambda name: options.spk_prefix + name + options.spk_suffix
+        lambda key: options.utt_prefix + key + options.utt_suffix,
+        lambda name: options.spk_prefix + name + options.spk_suffix,
     ).write(destination)
 
 
@@ -109,7 +113,9 @@ def _choose(tables: DataTables, count: int, options: SubsetOptions) -> list[str]
         return chosen
     if options.shortest:
         stored = "feats.scp" in tables.tables
-        lengths = {item.id: item.num_frames for item in Dataset.read(tables.source).items} if stored else _durations(tables)
+        lengths = (
+            {item.id: item.num_frames for item in Dataset.read(tables.source).items} if stored else _durations(tables)
+        )
         return sorted((key for key in keys if key in lengths), key=lambda key: lengths[key])[:count]
     return keys[:count] if options.first else keys[-count:] if options.last else spread(keys)
 
@@ -138,9 +144,11 @@ def modify_speaker_info(source: Path, destination: Path, *, options: SpeakerOpti
     most, longest = options.utts_per_spk_max, options.seconds_per_spk_max
     if most <= 0 and longest <= 0:
         raise SenoneError("give --utts-per-spk-max, --seconds-per-spk-max or both")
-    tables, speaker_of = DataTables.read(source), {}
+    tables, speaker_of = DataTables.read(source), dict[str, str]()
     seconds = _durations(tables) if longest > 0 else dict.fromkeys(tables.speaker_of, 0.0)
-    for name, keys in (tables.speakers() if options.respect_speaker_info else {"speaker": sorted(tables.speaker_of)}).items():
+    for name, keys in (
+        tables.speakers() if options.respect_speaker_info else {"speaker": sorted(tables.speaker_of)}
+    ).items():
         groups, filled = [keys[:1]], seconds[keys[0]]
         for key in keys[1:]:
             if len(groups[-1]) == most or 0 < longest < filled + seconds[key]:

@@ -1,7 +1,8 @@
 """Steps that add features and their statistics to a data directory."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -39,7 +40,12 @@ def _adopt(scp: Path, data: Path, name: str) -> None:
 
 
 def make_mfcc(
-    data: Path, log_dir: Path | None = None, mfcc_dir: Path | None = None, *, options: MakeMfccOptions, workers: Workers
+    data: Path,
+    log_dir: Path | None = None,
+    mfcc_dir: Path | None = None,
+    *,
+    options: MakeMfccOptions,
+    workers: Workers,
 ) -> None:
     """Compute the MFCCs of DATA into MFCC_DIR (default: DATA/data), and list them in DATA/feats.scp."""
     for name in ("spk2warp", "utt2warp"):
@@ -49,12 +55,13 @@ def make_mfcc(
     stem = (mfcc_dir or data / "data") / f"raw_mfcc_{data.resolve().name}.1"
     ark, scp = Path(f"{stem}.ark"), Path(f"{stem}.scp")
     lengths, durations, skipped = {}, {}, dict(corpus.skipped)
-    with ark_writer(ark, Writer.raw if options.compress else Writer.array, scp) as add:  # type: ignore[misc]
+    write: Callable[[Writer, Any], object] = Writer.raw if options.compress else Writer.array
+    with ark_writer(ark, write, scp) as add:
         for done in extract_features(corpus.utterances, mfcc, workers, compressed=options.compress):
             if isinstance(done.frames, UtteranceError):
                 skipped[done.id] = str(done.frames)
             else:
-                add(done.id, done.compressed or done.frames)  # type: ignore[arg-type]
+                add(done.id, done.compressed or done.frames)
                 lengths[done.id], durations[done.id] = str(len(done.frames)), f"{done.duration:.7g}"
         report_skipped(skipped)
         if not lengths:
@@ -73,7 +80,12 @@ def make_mfcc(
 
 
 def compute_cmvn_stats(
-    data: Path, log_dir: Path | None = None, cmvn_dir: Path | None = None, *, options: CmvnStatsOptions, workers: Workers
+    data: Path,
+    log_dir: Path | None = None,
+    cmvn_dir: Path | None = None,
+    *,
+    options: CmvnStatsOptions,
+    workers: Workers,
 ) -> None:
     """Compute each speaker's CMVN statistics into CMVN_DIR (default: DATA/data), and list them in DATA/cmvn.scp."""
     dataset = Dataset.read(data)

@@ -10,7 +10,14 @@ from senone.steps.placement import Placement
 from senone.training import gmm_stages as stages
 from senone.training.alignments import read_num_jobs
 from senone.training.dataset import Dataset
-from senone.training.gmm_options import AlignFmllrOptions, AlignSiOptions, DeltasOptions, LdaMlltOptions, MonoOptions, SatOptions
+from senone.training.gmm_options import (
+    AlignFmllrOptions,
+    AlignSiOptions,
+    DeltasOptions,
+    LdaMlltOptions,
+    MonoOptions,
+    SatOptions,
+)
 
 _DEFAULT_JOBS = 4
 
@@ -25,14 +32,24 @@ def _report(rung: stages.Rung) -> None:
     write_lines(rung.out / "log" / "summary.log", [rung.summary])
 
 
-def train_mono(data: Path, lang: Path, dir: Path, *, options: MonoOptions, workers: Workers, placement: Placement) -> None:
+def train_mono(
+    data: Path, lang: Path, dir: Path, *, options: MonoOptions, workers: Workers, placement: Placement
+) -> None:
     """Train monophones from a flat start."""
     stages.train_mono(rung := _rung(data, lang, dir, workers, placement.nj), options)
     _report(rung)
 
 
 def train_deltas(
-    leaves: int, gaussians: int, data: Path, lang: Path, ali: Path, dir: Path, *, options: DeltasOptions, workers: Workers
+    leaves: int,
+    gaussians: int,
+    data: Path,
+    lang: Path,
+    ali: Path,
+    dir: Path,
+    *,
+    options: DeltasOptions,
+    workers: Workers,
 ) -> None:
     """Train triphones on features with deltas."""
     stages.train_deltas(rung := _rung(data, lang, dir, workers, read_num_jobs(ali)), ali, leaves, gaussians, options)
@@ -40,7 +57,15 @@ def train_deltas(
 
 
 def train_lda_mllt(
-    leaves: int, gaussians: int, data: Path, lang: Path, ali: Path, dir: Path, *, options: LdaMlltOptions, workers: Workers
+    leaves: int,
+    gaussians: int,
+    data: Path,
+    lang: Path,
+    ali: Path,
+    dir: Path,
+    *,
+    options: LdaMlltOptions,
+    workers: Workers,
 ) -> None:
     """Train triphones on spliced features with LDA and MLLT."""
     stages.train_lda_mllt(rung := _rung(data, lang, dir, workers, read_num_jobs(ali)), ali, leaves, gaussians, options)
@@ -48,7 +73,15 @@ def train_lda_mllt(
 
 
 def train_sat(
-    leaves: int, gaussians: int, data: Path, lang: Path, ali: Path, dir: Path, *, options: SatOptions, workers: Workers
+    leaves: int,
+    gaussians: int,
+    data: Path,
+    lang: Path,
+    ali: Path,
+    dir: Path,
+    *,
+    options: SatOptions,
+    workers: Workers,
 ) -> None:
     """Train speaker-adapted triphones with fMLLR, and final.alimdl for the first pass."""
     stages.train_sat(rung := _rung(data, lang, dir, workers, read_num_jobs(ali)), ali, leaves, gaussians, options)
@@ -56,7 +89,14 @@ def train_sat(
 
 
 def align_si(
-    data: Path, lang: Path, src: Path, ali: Path, *, options: AlignSiOptions, workers: Workers, placement: Placement
+    data: Path,
+    lang: Path,
+    src: Path,
+    ali: Path,
+    *,
+    options: AlignSiOptions,
+    workers: Workers,
+    placement: Placement,
 ) -> None:
     """Align with the GMM in SRC, without adaptation."""
     stages.align_si(rung := _rung(data, lang, ali, workers, placement.nj), src, options)
@@ -64,7 +104,14 @@ def align_si(
 
 
 def align_fmllr(
-    data: Path, lang: Path, src: Path, ali: Path, *, options: AlignFmllrOptions, workers: Workers, placement: Placement
+    data: Path,
+    lang: Path,
+    src: Path,
+    ali: Path,
+    *,
+    options: AlignFmllrOptions,
+    workers: Workers,
+    placement: Placement,
 ) -> None:
     """Align in two passes with the GMM in SRC, with an fMLLR transform for each speaker."""
     stages.align_fmllr(rung := _rung(data, lang, ali, workers, placement.nj), src, options)

@@ -17,7 +17,15 @@ from senone.io.text import write_lines
 from senone.options import Options, Words, write_config
 from senone.runtime.workers import Workers
 from senone.training.dataset import Dataset
-from senone.training.ivector_stages import ExtractorOptions, PcaOptions, UbmOptions, global_stats, train_extractor, train_pca, train_ubm
+from senone.training.ivector_stages import (
+    ExtractorOptions,
+    PcaOptions,
+    UbmOptions,
+    global_stats,
+    train_extractor,
+    train_pca,
+    train_ubm,
+)
 from senone.training.network_inputs import extract_ivectors, speaker_runs
 
 CMVN_MARKER = "online_cmvn_iextractor"
@@ -53,7 +61,9 @@ def write_extractor_config(conf: Path, extractor: Path, options: IvectorOptions)
     source = UbmInput.read(paths_in(extractor))
     source.splice.write(conf / "splice.conf", always=SpliceOptions.model_fields)
     source.cmvn.write(conf / "online_cmvn.conf")
-    paths = {option: ((conf if name.endswith(".conf") else extractor) / name).absolute() for option, name in FILES.items()}
+    paths = {
+        option: ((conf if name.endswith(".conf") else extractor) / name).absolute() for option, name in FILES.items()
+    }
     stated = options.model_dump(include={*SelectionOptions.model_fields, "max_remembered_frames"})
     write_config(conf / "ivector_extractor.conf", paths | stated | options.model_dump(exclude_defaults=True))
     return (conf / "ivector_extractor.conf").absolute()
@@ -61,7 +71,10 @@ def write_extractor_config(conf: Path, extractor: Path, options: IvectorOptions)
 
 def _write_id(extractor: Path, folder: Path) -> None:
     """Kaldi's scripts compare this to see that i-vectors and a network come from one extractor."""
-    write_lines(folder / "final.ie.id", [hashlib.md5(read_bytes(extractor / "final.ie"), usedforsecurity=False).hexdigest()])
+    write_lines(
+        folder / "final.ie.id",
+        [hashlib.md5(read_bytes(extractor / "final.ie"), usedforsecurity=False).hexdigest()],
+    )
 
 
 def get_pca_transform(data: Path, dir: Path, *, options: PcaStepOptions, workers: Workers) -> None:
@@ -69,18 +82,26 @@ def get_pca_transform(data: Path, dir: Path, *, options: PcaStepOptions, workers
     train_pca(Dataset.read(data), options.online_cmvn_opts, options, workers).write(dir)
 
 
-def train_diag_ubm(data: Path, num_gauss: int, src: Path, dir: Path, *, options: UbmStepOptions, workers: Workers) -> None:
+def train_diag_ubm(
+    data: Path, num_gauss: int, src: Path, dir: Path, *, options: UbmStepOptions, workers: Workers
+) -> None:
     """Train a diagonal UBM on the features that SRC's splice_opts and final.mat give."""
     dataset, paths = Dataset.read(data), paths_in(src)
     usual = next((path for path in (Path("conf/online_cmvn.conf"), paths["cmvn_config"]) if path.exists()), None)
     config = options.online_cmvn_config or usual
-    source = UbmInput.with_stats(paths, global_stats(dataset, workers), OnlineCmvnOptions.read(config) if config else OnlineCmvnOptions())
+    source = UbmInput.with_stats(
+        paths,
+        global_stats(dataset, workers),
+        OnlineCmvnOptions.read(config) if config else OnlineCmvnOptions(),
+    )
     ubm = train_ubm(dataset, source, num_gauss, options, workers)
     source.write(dir)
     write_object(dir / FILES["diag_ubm"], ubm.write_bare)
 
 
-def train_ivector_extractor(data: Path, ubm_dir: Path, dir: Path, *, options: ExtractorOptions, workers: Workers) -> None:
+def train_ivector_extractor(
+    data: Path, ubm_dir: Path, dir: Path, *, options: ExtractorOptions, workers: Workers
+) -> None:
     """Train an i-vector extractor over the UBM in UBM_DIR."""
     paths = paths_in(ubm_dir)
     source, ubm = UbmInput.read(paths), read_object(paths["diag_ubm"], Mixtures.read)
@@ -91,9 +112,14 @@ def train_ivector_extractor(data: Path, ubm_dir: Path, dir: Path, *, options: Ex
         write_bytes(dir / CMVN_MARKER, b"")
 
 
-def extract_ivectors_online(data: Path, extractor: Path, dir: Path, *, options: ExtractOptions, workers: Workers) -> None:
+def extract_ivectors_online(
+    data: Path, extractor: Path, dir: Path, *, options: ExtractOptions, workers: Workers
+) -> None:
     """Write each utterance's i-vector at every --ivector-period frames. A speaker's state carries on."""
-    dataset, model = Dataset.read(data), IvectorModel.read(paths_in(extractor), options.for_extractor(extractor))
+    dataset, model = (
+        Dataset.read(data),
+        IvectorModel.read(paths_in(extractor), options.for_extractor(extractor)),
+    )
     ivectors = extract_ivectors(dataset, model, speaker_runs(dataset, None), workers)
     write = Writer.compressed if options.compress else Writer.array
     write_ark(dir / "ivector_online.1.ark", ivectors, write, dir / "ivector_online.scp")

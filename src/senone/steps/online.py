@@ -48,8 +48,17 @@ class AlignStepOptions(BeamOptions):
 def _prepare(name: str, lang: Path, folders: list[Path], options: PrepareOptions) -> None:
     *given, source, out = folders
     extractor, kind, conf = next(iter(given), None), options.feature_type, out / "conf"
-    feature_config, model = options.mfcc_config if kind == "mfcc" else options.fbank_config, source / f"{options.iter}.mdl"
-    require_files(lang / "phones.txt", model, source / "tree", feature_config, *(paths_in(extractor).values() if extractor else ()))
+    feature_config, model = (
+        options.mfcc_config if kind == "mfcc" else options.fbank_config,
+        source / f"{options.iter}.mdl",
+    )
+    require_files(
+        lang / "phones.txt",
+        model,
+        source / "tree",
+        feature_config,
+        *(paths_in(extractor).values() if extractor else ()),
+    )
     if (source / "phones.txt").exists():
         check_phones_compatible(lang / "phones.txt", source / "phones.txt")
     (MfccOptions if kind == "mfcc" else FbankOptions).read(feature_config)
@@ -68,12 +77,17 @@ def _prepare(name: str, lang: Path, folders: list[Path], options: PrepareOptions
         for path in (*paths_in(extractor).values(), extractor / "splice_opts", extractor / CMVN_MARKER):
             if path.exists():
                 copy(path, out / "ivector_extractor" / path.name)
-        settings["ivector_extraction_config"] = write_extractor_config(conf, out / "ivector_extractor", options.for_extractor(extractor))
+        settings["ivector_extraction_config"] = write_extractor_config(
+            conf, out / "ivector_extractor", options.for_extractor(extractor)
+        )
     settings["endpoint.silence_phones"] = ":".join(map(str, Lang(lang).phone_list("silence")))
     if (source / "online_cmvn").exists():
         copy(source / "global_cmvn.stats", out / "global_cmvn.stats")
         (cmvn.pop() if cmvn else OnlineCmvnOptions()).write(conf / "online_cmvn.conf")
-        settings |= {"cmvn_config": (conf / "online_cmvn.conf").absolute(), "global_cmvn_stats": (out / "global_cmvn.stats").absolute()}
+        settings |= {
+            "cmvn_config": (conf / "online_cmvn.conf").absolute(),
+            "global_cmvn_stats": (out / "global_cmvn.stats").absolute(),
+        }
     if (conf / name).exists():
         copy(conf / name, conf / f"{name}.bak")
     write_config(conf / name, settings)
@@ -89,7 +103,16 @@ def prepare_nnet3(lang: Path, extractor: Path, src: Path, dir: Path | None = Non
     _prepare("online.conf", lang, [extractor, src, *([dir] if dir else [])], options)
 
 
-def align(data: Path, lang: Path, src: Path, ali: Path, *, options: AlignStepOptions, workers: Workers, placement: Placement) -> None:
+def align(
+    data: Path,
+    lang: Path,
+    src: Path,
+    ali: Path,
+    *,
+    options: AlignStepOptions,
+    workers: Workers,
+    placement: Placement,
+) -> None:
     """Align DATA with the online model in SRC, computing features and i-vectors straight from wav.scp."""
     name, config = f"{options.iter}.mdl", src / "conf" / _NNET2_CONFIG
     require_files(src / "tree", src / name, data / "wav.scp", data / "text", lang / "L.fst", lang / "oov.int", config)
@@ -113,6 +136,9 @@ def align(data: Path, lang: Path, src: Path, ali: Path, *, options: AlignStepOpt
     for job, names in enumerate(split_speakers(speakers, placement.nj or _DEFAULT_JOBS), 1):
         keys = [key for speaker in names for key in speakers[speaker]] + list(corpus.skipped if job == 1 else ())
         lines = [f"WARNING skipped {key}: {failed[key]}" for key in keys if key in failed]
-        write_lines(ali / "log" / f"align.{job}.log", [*lines, f"Done {len(keys) - len(lines)}, errors on {len(lines)}"])
+        write_lines(
+            ali / "log" / f"align.{job}.log",
+            [*lines, f"Done {len(keys) - len(lines)}, errors on {len(lines)}"],
+        )
     log.info("aligned %d of %d utterances", len(alignments), len(alignments) + len(failed))
     aligner.report_unknown_words()

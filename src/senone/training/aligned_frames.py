@@ -93,11 +93,15 @@ class AlignedFrames:
         dim = self.unadapted(front_end, self.data.items[0]).shape[1]
         if self.frames.shape[1] != dim:
             self.frames = scratch_array(self._folder, (len(self.alignment), dim), np.float32)
-        self.transforms = {name: transforms.get(name, np.eye(dim, dim + 1)) for name in self.data.speakers()} if transforms else {}
+        self.transforms = (
+            {name: transforms.get(name, np.eye(dim, dim + 1)) for name in self.data.speakers()} if transforms else {}
+        )
 
         def load(item: Item) -> None:
             frames = self.unadapted(front_end, item)
-            self.frames[self.span(item)] = Transform(dim, self.transforms[item.speaker]).push(frames) if transforms else frames
+            self.frames[self.span(item)] = (
+                Transform(dim, self.transforms[item.speaker]).push(frames) if transforms else frames
+            )
 
         self.for_each(load)
 
@@ -118,7 +122,9 @@ class AlignedFrames:
         def align(item: Item) -> None:
             span = self.span(item)
             try:
-                self.alignment[span] = aligner.align(aligner.graph(item.words), gmm_scorer(mixtures, self.frames[span])).alignment
+                self.alignment[span] = aligner.align(
+                    aligner.graph(item.words), gmm_scorer(mixtures, self.frames[span])
+                ).alignment
             except UtteranceError as error:
                 self.alignment[span], failed[item.id] = 0, str(error)
 
@@ -169,7 +175,10 @@ class AlignedFrames:
 
         def adapt(speaker: tuple[str, list[Item]]) -> tuple[str, np.ndarray]:
             name, items = speaker
-            old, step = self.transforms.get(name, np.eye(dim, dim + 1)), self._transform_stats(model, mixtures, weights, self.span(items)).fmllr()
+            old, step = (
+                self.transforms.get(name, np.eye(dim, dim + 1)),
+                self._transform_stats(model, mixtures, weights, self.span(items)).fmllr(),
+            )
             if step is None:
                 return name, old
             self.transform(step, items)

@@ -8,9 +8,9 @@ import numpy as np
 
 from senone.corpus.splitting import split_speakers
 from senone.errors import SenoneError
+from senone.hmm.alignment import PhoneSpans, split_phones
 from senone.hmm.transitions import TransitionModel
 from senone.io.kaldi import Reader, Writer, read_object
-from senone.hmm.alignment import PhoneSpans, split_phones
 from senone.io.tables import read_ark, write_ark
 from senone.io.text import read_integer, write_lines
 

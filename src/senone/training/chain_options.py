@@ -1,11 +1,7 @@
 """Options of chain training. They stand apart from it so that they can be read without PyTorch."""
 
-from typing import Annotated
-
 from pydantic import Field
 
-from senone.graph.phone_lm import PhoneLmOptions
-from senone.options import Words
 from senone.training.chain_examples import ExampleOptions
 
 
@@ -19,8 +15,6 @@ class ChainOptions(ExampleOptions):
     left_tolerance: int = Field(5, ge=0)
     right_tolerance: int = Field(5, ge=0)
     """Input frames by which a phone may start earlier, or end later, than in the GMM's alignment."""
-    lm_opts: Annotated[PhoneLmOptions, Words] = PhoneLmOptions()
-    """Of the denominator's phone LM."""
     bfloat16: bool | None = None
     """By default, where the processor has it."""
     seed: int = Field(0, ge=0)

@@ -11,6 +11,7 @@ from senone.features.options import MfccOptions
 from senone.fst.files import read_fst
 from senone.gmm.ivectors import FILES, IvectorModel, paths_in
 from senone.graph.chain import Supervision, normalization_graph
+from senone.graph.phone_lm import PhoneLmOptions
 from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
 from senone.io.files import copy, write_bytes
@@ -22,14 +23,21 @@ from senone.nnet.forward_backward import initial_probabilities
 from senone.nnet.xconfig import Xconfig
 from senone.options import write_config
 from senone.recognize.online_setup import VOSK_IVECTORS
+from senone.training.alignments import read_phone_spans
 from senone.training.chain_examples import ChainExamples, Take
 from senone.training.chain_options import ChainOptions
 from senone.training.chain_tree import ChainTreeOptions, build_chain_tree
-from senone.training.alignments import read_phone_spans
 from senone.training.dataset import Dataset
 from senone.training.features import Perturbation, store_features, stored_features
 from senone.training.gmm_stages import Rung
-from senone.training.ivector_stages import ExtractorOptions, PcaOptions, UbmOptions, train_extractor, train_pca, train_ubm
+from senone.training.ivector_stages import (
+    ExtractorOptions,
+    PcaOptions,
+    UbmOptions,
+    train_extractor,
+    train_pca,
+    train_ubm,
+)
 from senone.training.network_inputs import extract_ivectors, speaker_runs
 from senone.training.run import Run
 from senone.training.sizes import lstm_xconfig
@@ -39,6 +47,7 @@ SUBSAMPLING = 3
 VERSIONS = tuple(Perturbation(speed, random_volume=True) for speed in (1.0, 0.9, 1.1))
 
 _PSEUDO_SPEAKER_UTTERANCES = 2
+_PHONE_LM_WORDS = 50_000
 _EXTRACTOR_FRAMES = 2_000_000
 
 
@@ -47,12 +56,21 @@ class ChainRecipe:
         self.run, self.gmm, self.options = run, gmm, options
         self.epochs, self.width = epochs or run.sizes.epochs, width or run.sizes.width
         self.mfcc = MfccOptions(
-            sample_frequency=run.rate, use_energy=False, num_mel_bins=40, num_ceps=40, high_freq=-run.rate / 40
+            sample_frequency=run.rate,
+            use_energy=False,
+            num_mel_bins=40,
+            num_ceps=40,
+            high_freq=-run.rate / 40,
         )
         speakers = sorted(run.speakers.items())
-        tree_options = ChainTreeOptions(num_leaves=run.sizes.chain_leaves, lm_opts=options.lm_opts)
+        lacking = max(0, _PHONE_LM_WORDS - sum(len(item.words) for item in run.data.items))
+        # Long histories would only learn a small corpus by heart again.
+        phone_lm = PhoneLmOptions(ngram_order=3 if lacking else 4)
+        tree_options = ChainTreeOptions(num_leaves=run.sizes.chain_leaves, lm_opts=phone_lm, shuffled_words=2 * lacking)
         self.hires = run.stage("hires", self._store_hires, run.audio_key, self.mfcc, VERSIONS)
-        self.extractor = run.stage("extractor", self._train_extractor, self.hires, run.sizes)
+        self.extractor = run.stage(
+            "extractor", self._train_extractor, self.hires, run.sizes.ubm_gaussians, run.sizes.ivector_dim
+        )
         self.inputs = run.stage("inputs", self._store_inputs, self.hires, self.extractor, speakers)
         self.tree = run.stage(
             "chain_tree",
@@ -82,7 +100,7 @@ class ChainRecipe:
         return IvectorModel.read(paths_in(self.extractor.folder), VOSK_IVECTORS)
 
     def _store_inputs(self, out: Path) -> None:
-        """Features after online CMVN, and i-vectors. Short pseudo-speakers teach the network to do with little history."""
+        """Features after online CMVN, and i-vectors. Short pseudo-speakers teach it to do with little history."""
         data, model = self._perturbed(), self._ivector_model()
         runs = speaker_runs(data, _PSEUDO_SPEAKER_UTTERANCES)
         write_ark(out / "ivectors.ark", extract_ivectors(data, model, runs, self.run.workers), Writer.array)
@@ -110,9 +128,14 @@ class ChainRecipe:
         held_out = [takes.pop(utterance.id) for utterance in self.run.held_out if utterance.id in takes]
         denominator = read_fst(self.tree / "den.fst")
         normalization = normalization_graph(denominator, initial_probabilities(denominator))
-        mean = np.zeros(self.mfcc.dim, np.float32)
         examples = ChainExamples(
-            list(takes.values()), features, ivectors, VOSK_IVECTORS.ivector_period, self.mfcc, mean, normalization, SUBSAMPLING, options
+            list(takes.values()),
+            features,
+            ivectors,
+            VOSK_IVECTORS.ivector_period,
+            normalization,
+            SUBSAMPLING,
+            options,
         )
         return examples, replace(examples, utterances=held_out or examples.utterances[:1])
 
@@ -123,7 +146,9 @@ class ChainRecipe:
         lines = lstm_xconfig(self.mfcc.dim, self.run.sizes.ivector_dim, self.width, transitions.num_pdfs).splitlines()
         config = Xconfig.parse(enumerate(lines, 1), self.options.seed)
         denominator, checkpoint = read_fst(self.tree / "den.fst"), out / "checkpoint.npz"
-        objectives = train_chain(config, *self.examples(), denominator, checkpoint, self.options, self.epochs, self.run.workers)
+        objectives = train_chain(
+            config, *self.examples(), denominator, checkpoint, self.options, self.epochs, self.run.workers
+        )
         write_object(out / "final.mdl", NetworkModel(transitions, config.network, np.empty(0)).write)
         write_lines(out / "network.xconfig", lines)
         write_bytes(out / "objectives.json", json.dumps(objectives, indent=1).encode())

@@ -40,11 +40,16 @@ def _tensors(examples: ChainExamples, share: Share, plan: Plan) -> dict[str, Ten
     return {name: torch.from_numpy(values) for name, values in examples.inputs(share, plan).items()}
 
 
-def estimate_input_transform(network: Network, layer: FixedAffineLayer, examples: ChainExamples, num_pdfs: int, workers: Workers) -> None:
+def estimate_input_transform(
+    network: Network, layer: FixedAffineLayer, examples: ChainExamples, num_pdfs: int, workers: Workers
+) -> None:
     """Fill a fixed affine layer from its input, with pdfs drawn from the numerators as the classes."""
     probe = replace(network, nodes=dict(network.nodes))
     probe.add_node("output-node", "lda-input", input=f"Offset({network.nodes[layer.name].input}, {layer.delay})")
-    plan, backend = make_plan(lower(probe, ["lda-input"], training=True), examples.subsampling), TorchNetwork(probe)
+    plan, backend = (
+        make_plan(lower(probe, ["lda-input"], training=True), examples.subsampling),
+        TorchNetwork(probe),
+    )
 
     def of_share(share: Share) -> LdaStats:
         with torch.no_grad():
@@ -69,7 +74,9 @@ class ChainTrainer:
         self.chain_loss = ChainLoss(denominator, options.leaky_hmm_coefficient, options.xent_regularize)
         program = lower(network, [name for name in (_OUTPUT, _XENT) if name in network.nodes], training=True)
         warm_ups = {True: 0, False: options.chunk_left_context}
-        self._plans = {initial: make_plan(program, examples.subsampling, frames) for initial, frames in warm_ups.items()}
+        self._plans = {
+            initial: make_plan(program, examples.subsampling, frames) for initial, frames in warm_ups.items()
+        }
 
     def outputs(self, share: Share, stats: BatchnormStats | None = None) -> dict[str, Tensor]:
         plan = self._plans[share.starts_utterances]
@@ -147,7 +154,11 @@ def train_chain(
                 objectives = totals.per_frame()[0], descent.evaluate(held_shares).per_frame()[0]
                 log.info("  epoch %d: objective %.3f in training, %.3f held out", epoch + 1, *objectives)
     if descent.skipped:
-        log.warning("%d of %d steps were skipped, because their gradients were not finite", descent.skipped, descent.steps)
+        log.warning(
+            "%d of %d steps were skipped, because their gradients were not finite",
+            descent.skipped,
+            descent.steps,
+        )
     trainer.calibrate(workers)
     train, valid = (descent.evaluate(shares).per_frame() for shares in (_some_shares(examples), held_shares))
     checkpoint.unlink(missing_ok=True)

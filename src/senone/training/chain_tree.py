@@ -1,6 +1,6 @@
 """The stage that prepares LF-MMI: a tree for the chain topology, the phone LM and the denominator graph."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,18 +10,22 @@ from pydantic import Field
 from senone.errors import SenoneError
 from senone.fst.files import write_fst
 from senone.graph.chain import denominator_graph
+from senone.graph.lang import Lang
 from senone.graph.phone_lm import PhoneLmOptions, phone_lm
-from senone.hmm.alignment import PhoneSpans, split_phones
+from senone.hmm.alignment import split_phones
 from senone.hmm.clustering import TreeStats
 from senone.hmm.topology import Topology
 from senone.hmm.transitions import TransitionModel
-from senone.io.kaldi import read_object, write_object
+from senone.io.kaldi import write_object
+from senone.lattice.word_times import WordBoundaries
 from senone.options import Options, Words
 from senone.runtime.progress import log
-from senone.training.alignments import read_alignments, read_transforms
+from senone.training.alignments import read_transforms
 from senone.training.dataset import Item
 from senone.training.gmm_options import ContextOptions
 from senone.training.gmm_stages import Rung, tree_for
+
+_SHUFFLED_LENGTH, _PAUSES = 6, 0.3
 
 
 class ChainTreeOptions(Options):
@@ -29,6 +33,28 @@ class ChainTreeOptions(Options):
     frame_subsampling_factor: int = Field(3, ge=1)
     context_opts: Annotated[ContextOptions, Words] = ContextOptions(context_width=2, central_position=1)
     lm_opts: Annotated[PhoneLmOptions, Words] = PhoneLmOptions()
+    shuffled_words: int = Field(0, ge=0)
+    """How many words, in random order, the phone LM sees beside the transcripts."""
+
+
+def shuffled_sentences(lang: Lang, words: Collection[int], total: int) -> Iterator[np.ndarray]:
+    """The phones of sentences in which each of `words` is as likely as any other.
+
+    LF-MMI teaches a network only to beat the paths of its denominator, at their odds. A phone LM of few transcripts
+    lacks most of the rivals that a decoding graph will offer, and all but rules out the rest.
+    """
+    rng, pause, known = (
+        np.random.default_rng(0),
+        lang.phone_list("optional_silence"),
+        WordBoundaries(lang.folder).pronunciations,
+    )
+    choices = [known[word] for word in sorted(words)]
+    for draws in rng.random((total // _SHUFFLED_LENGTH, _SHUFFLED_LENGTH, 3)).tolist():
+        phones = list(pause)
+        for place, (word, variant, gap) in enumerate(draws, 1):
+            variants = choices[int(word * len(choices))]
+            phones += variants[int(variant * len(variants))] + pause * (gap < _PAUSES or place == _SHUFFLED_LENGTH)
+        yield np.array(phones)
 
 
 def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> None:
@@ -50,12 +76,18 @@ def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> Non
                 frames.append(corpus.frames[corpus.span(item)].take(middles, axis=0, mode="clip"))
         return TreeStats.of(np.concatenate(events), np.concatenate(frames))
 
-    stats, topology = corpus.workers.reduce(of_shard, corpus.shards), Topology.chain(old.transitions.topology.hmms)
+    stats, topology = (
+        corpus.workers.reduce(of_shard, corpus.shards),
+        Topology.chain(old.transitions.topology.hmms),
+    )
     if not len(stats.events):
         raise SenoneError(f"every utterance has more phones than it has frames of {step} shifts")
     tree = tree_for(stats, rung.lang, topology, context.central_position, options.num_leaves)
     transitions = TransitionModel.build(topology, tree)
-    language_model = phone_lm((utterance.phones for utterance in spans.values()), options.lm_opts)
+    shuffled = shuffled_sentences(
+        rung.lang, {word for item in corpus.data.items for word in item.words}, options.shuffled_words
+    )
+    language_model = phone_lm([*(utterance.phones for utterance in spans.values()), *shuffled], options.lm_opts)
     denominator = denominator_graph(language_model, tree, transitions)
     log.info("  %d pdfs; a denominator graph of %d arcs", tree.num_pdfs, len(denominator.arcs))
     write_object(rung.out / "tree", tree.write)

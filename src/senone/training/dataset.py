@@ -82,7 +82,12 @@ class Dataset:
         if 2 * unknown.total() > total or not total:
             raise SenoneError(f"most words of the transcripts are not in the lexicon: {common or 'there are none'}")
         if unknown:
-            log.warning("%d of %d words are not in the lexicon, and count as unknown: %s", unknown.total(), total, common)
+            log.warning(
+                "%d of %d words are not in the lexicon, and count as unknown: %s",
+                unknown.total(),
+                total,
+                common,
+            )
         return replace(self, items=items)
 
     def where(self, keep: Callable[[Item], bool]) -> "Dataset":

@@ -94,7 +94,11 @@ class Descent(Generic[Share]):
             list(self.workers.map(update, self._groups))
             self._skipped_in_a_row = 0
         else:
-            total, self.skipped, self._skipped_in_a_row = Totals(), self.skipped + 1, self._skipped_in_a_row + 1
+            total, self.skipped, self._skipped_in_a_row = (
+                Totals(),
+                self.skipped + 1,
+                self._skipped_in_a_row + 1,
+            )
             if self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW:
                 raise SenoneError("training has diverged: try a lower learning rate")
         self.steps += 1
@@ -108,7 +112,9 @@ class Descent(Generic[Share]):
         return self.workers.reduce(totals, shares)
 
     def _tensors(self) -> list[Tensor]:
-        return [t for key, parameter in self.parameters.items() for t in (parameter.detach(), *self.optimisers[key].state)]
+        return [
+            t for key, parameter in self.parameters.items() for t in (parameter.detach(), *self.optimisers[key].state)
+        ]
 
     def checkpoint(self, path: Path) -> None:
         """Save everything, if it is a while since that was last done."""

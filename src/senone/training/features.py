@@ -39,7 +39,9 @@ class Extracted(NamedTuple):
     compressed: bytes = b""
 
 
-def _extract(options: FeatureOptions, versions: Sequence[Perturbation], compressed: bool, utterances: list[Utterance]) -> list[Extracted]:
+def _extract(
+    options: FeatureOptions, versions: Sequence[Perturbation], compressed: bool, utterances: list[Utterance]
+) -> list[Extracted]:
     done = []
     for utterance in utterances:
         try:
@@ -51,7 +53,9 @@ def _extract(options: FeatureOptions, versions: Sequence[Perturbation], compress
                 if version.random_volume:
                     samples = samples * np.float32(np.random.default_rng(seed_of(name)).uniform(*_VOLUMES))
                 frames = utterance_features(samples, options)
-                done.append(Extracted(name, frames, audio.duration / version.speed, compress(frames) if compressed else b""))
+                done.append(
+                    Extracted(name, frames, audio.duration / version.speed, compress(frames) if compressed else b"")
+                )
         except UtteranceError as error:
             done.append(Extracted(utterance.id, error))
     return done

@@ -60,14 +60,22 @@ class FrameClassifier:
         self._pdf_of = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes))
 
     def outputs(self, examples: Examples) -> dict[str, Tensor]:
-        (first, last), centre, (_, window, dim) = self._plan.inputs["input"], examples.left_context, examples.frames.shape
+        (first, last), centre, (_, window, dim) = (
+            self._plan.inputs["input"],
+            examples.left_context,
+            examples.frames.shape,
+        )
         fits = dim + examples.speakers.shape[1] == self._dim and -first <= centre < window - last
         if not fits or not 0 <= examples.labels.min() <= examples.labels.max() < len(self._members):
             raise SenoneError("the examples don't fit the network: their features, context or tree differ")
         frames = examples.frames[:, centre + first : centre + last + 1].transpose(1, 0, 2)
         if examples.speakers.size:
-            frames = np.concatenate([frames, np.broadcast_to(examples.speakers, (len(frames), *examples.speakers.shape))], axis=2)
-        return {name: value[0] for name, value in self.backend.run(self._plan, {"input": torch.from_numpy(frames)}).items()}
+            frames = np.concatenate(
+                [frames, np.broadcast_to(examples.speakers, (len(frames), *examples.speakers.shape))], axis=2
+            )
+        return {
+            name: value[0] for name, value in self.backend.run(self._plan, {"input": torch.from_numpy(frames)}).items()
+        }
 
     def _loss_of(self, logits: Tensor, labels: Tensor) -> Tensor:
         return _LabelLoss.apply(logits, self._members[labels], self._present[labels])
@@ -96,7 +104,9 @@ def train_pass(network: Network, archive: Path, minibatch: int, buffer: int, see
     """Train `network` in place, once through an archive, at the learning rates of its components."""
     classifier, examples = FrameClassifier(network, preconditioned=True), ExampleArchive(archive)
     parameters = classifier.backend.parameters
-    optimisers = {key: Sgd(value.detach(), network.components[key[0]].fields["LearningRate"]) for key, value in parameters.items()}
+    optimisers = {
+        key: Sgd(value.detach(), network.components[key[0]].fields["LearningRate"]) for key, value in parameters.items()
+    }
     descent, totals = Descent(parameters, optimisers, classifier.loss, Workers()), Totals()
     draws = np.random.default_rng(seed).random(len(examples))
     order = np.argsort(np.arange(len(draws)) + buffer * draws if buffer else draws)
@@ -128,15 +138,24 @@ def best_blend(networks: list[Network], examples: Examples, workers: Workers) ->
         classifier = FrameClassifier(network)
         descent = Descent(classifier.backend.parameters, {}, classifier.loss, workers)
         gradients, totals = descent.gradients(list(_blocks(examples, _BLOCK)))
-        layer_of, slopes = {name: i for i, name in enumerate(dict.fromkeys(name for name, _ in gradients))}, np.zeros(shape)
+        layer_of, slopes = (
+            {name: i for i, name in enumerate(dict.fromkeys(name for name, _ in gradients))},
+            np.zeros(shape),
+        )
         for (name, part), gradient in gradients.items():
-            slopes[:, layer_of[name]] += [np.vdot(other.components[name].fields[part], gradient.numpy()) for other in networks]
+            slopes[:, layer_of[name]] += [
+                np.vdot(other.components[name].fields[part], gradient.numpy()) for other in networks
+            ]
         return -totals.per_frame()[0], slopes.ravel() / max(totals.frames, 1)
 
     starts = [np.full(shape, 1 / len(networks))]
     if len(networks) > 1:
         starts.append(np.eye(len(networks))[-1].repeat(shape[1]).reshape(shape))
-        starts.sort(key=lambda weights: -FrameClassifier(blend(networks, weights)).evaluate(examples, workers).objective)
-    found = minimize(cost, starts[0].ravel(), jac=True, method="L-BFGS-B", options={"maxfun": _LBFGS_STEPS, "ftol": 1e-4})
+        starts.sort(
+            key=lambda weights: -FrameClassifier(blend(networks, weights)).evaluate(examples, workers).objective
+        )
+    found = minimize(
+        cost, starts[0].ravel(), jac=True, method="L-BFGS-B", options={"maxfun": _LBFGS_STEPS, "ftol": 1e-4}
+    )
     weights = found.x.reshape(shape) if np.isfinite(found.fun) else starts[0]
     return blend(networks, weights), weights

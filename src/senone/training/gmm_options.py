@@ -52,7 +52,20 @@ class GmmOptions(AlignSiOptions):
 class MonoOptions(GmmOptions):
     num_iters: int = Field(40, ge=1)
     max_iter_inc: int = Field(30, ge=1)
-    realign_iters: Annotated[tuple[int, ...], Numbers] = (*range(1, 11), 12, 14, 16, 18, 20, 23, 26, 29, 32, 35, 38)
+    realign_iters: Annotated[tuple[int, ...], Numbers] = (
+        *range(1, 11),
+        12,
+        14,
+        16,
+        18,
+        20,
+        23,
+        26,
+        29,
+        32,
+        35,
+        38,
+    )
     totgauss: int = Field(1000, ge=1)
     initial_beam: float = Field(6, gt=0)
     beam: float = Field(10, gt=0, validation_alias=AliasChoices("beam", "regular_beam"))

@@ -32,14 +32,21 @@ def gmm_ladder(run: Run) -> Output:
 
     # A flat start finds its way best through short utterances.
     short = data.first_frames(_MONO_FRAMES, order=lambda item: item.num_frames)
-    flat = MonoOptions(totgauss=sizes.mono_gaussians, num_iters=16, max_iter_inc=12, realign_iters=(1, 2, 3, 4, 5, 6, 8, 10, 13))
+    flat = MonoOptions(
+        totgauss=sizes.mono_gaussians,
+        num_iters=16,
+        max_iter_inc=12,
+        realign_iters=(1, 2, 3, 4, 5, 6, 8, 10, 13),
+    )
     last = run.stage("mono", lambda out: train_mono(rung(out, short), flat), run.data_key, flat)
     last = climb("mono_ali", align_si, last, AlignSiOptions())
 
     brief = {"num_iters": 12, "max_iter_inc": 8, "realign_iters": (5, 10)}
     smaller = sizes.leaves * 4 // 5, sizes.gaussians * 2 // 3
     last = climb("tri1", train_deltas, last, *smaller, DeltasOptions.checked(brief))
-    rotated = LdaMlltOptions.checked(brief).but(mllt_iters=(2, 4, 7), splice_opts=SpliceOptions(left_context=3, right_context=3))
+    rotated = LdaMlltOptions.checked(brief).but(
+        mllt_iters=(2, 4, 7), splice_opts=SpliceOptions(left_context=3, right_context=3)
+    )
     last = climb("tri2", train_lda_mllt, last, *smaller, rotated)
     adapted = SatOptions(num_iters=20, max_iter_inc=14, realign_iters=(8, 17), fmllr_iters=(2, 5, 10))
     last = climb("tri3", train_sat, last, sizes.leaves, sizes.gaussians, adapted)
@@ -55,8 +62,15 @@ def lang_with_probabilities(run: Run, gmm: Output) -> Output:
         for item in (item for item in run.data.items if item.id in alignments):
             phones = alignments[item.id].phones.tolist()
             spans = boundaries.spans(phones, item.words) or []
-            said = [(run.lang.words[w], tuple(boundaries.name(phones[i]) for i in span)) for w, span in zip(item.words, spans, strict=True)]
-            gaps = zip([0, *(span.stop for span in spans)], [*(span.start for span in spans), len(phones)], strict=True)
+            said = [
+                (run.lang.words[w], tuple(boundaries.name(phones[i]) for i in span))
+                for w, span in zip(item.words, spans, strict=True)
+            ]
+            gaps = zip(
+                [0, *(span.stop for span in spans)],
+                [*(span.start for span in spans), len(phones)],
+                strict=True,
+            )
             yield said, [end < start for end, start in gaps]
 
     def build(out: Path) -> None:

@@ -44,7 +44,12 @@ class Rung:
     """What the stages share: the data with its alignment, the `lang` folder and the folder being written."""
 
     def __init__(self, data: Dataset, lang: Lang, out: Path, workers: Workers, num_jobs: int = 1):
-        self.corpus, self.lang, self.out, self.num_jobs = AlignedFrames(data, out, workers), lang, out, num_jobs
+        self.corpus, self.lang, self.out, self.num_jobs = (
+            AlignedFrames(data, out, workers),
+            lang,
+            out,
+            num_jobs,
+        )
         self.failed: dict[str, str] = {}
         self.summary = ""
 
@@ -82,7 +87,9 @@ class Rung:
                 ids[:] = convert(ids, old.transitions, transitions, tree)
 
         corpus.for_each(follow)
-        return GmmModel(transitions, single_gaussians(sum_rows(stats.stats, pdfs[:, 0], tree.num_pdfs)), tree, front_end)
+        return GmmModel(
+            transitions, single_gaussians(sum_rows(stats.stats, pdfs[:, 0], tree.num_pdfs)), tree, front_end
+        )
 
     def iterate(
         self,
@@ -118,14 +125,24 @@ class Rung:
         log.info("  %s", self.summary)
         model.write(self.out)
         copy(self.lang.folder / "phones.txt", self.out / "phones.txt")
-        counts = np.bincount(model.transitions.pdf[1:], np.bincount(corpus.alignment, minlength=model.transitions.num_ids + 1)[1:])
+        counts = np.bincount(
+            model.transitions.pdf[1:],
+            np.bincount(corpus.alignment, minlength=model.transitions.num_ids + 1)[1:],
+        )
         write_array(self.out / "final.occs", counts.astype(np.float32))
         write_lines(self.out / "skipped", (f"{name} {reason}" for name, reason in self.failed.items()))
         speakers = {name: [item.id for item in items] for name, items in corpus.data.speakers().items()}
         write_alignments(self.out, speakers, alignments, corpus.transforms, self.num_jobs)
 
 
-def tree_for(stats: TreeStats, lang: Lang, topology: Topology, centre: int, leaves: int, merge_below: float | None = None) -> Tree:
+def tree_for(
+    stats: TreeStats,
+    lang: Lang,
+    topology: Topology,
+    centre: int,
+    leaves: int,
+    merge_below: float | None = None,
+) -> Tree:
     questions = cluster_questions(stats, centre, lang.phone_sets("sets"))
     questions += map(frozenset, lang.phone_sets("extra_questions"))
     return build_tree(stats, centre, topology, lang.roots(), questions, leaves, merge_below=merge_below)

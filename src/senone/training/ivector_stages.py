@@ -57,7 +57,10 @@ class ExtractorOptions(Options):
 
 
 def global_stats(data: Dataset, workers: Workers) -> np.ndarray:
-    return sum(workers.map(lambda shard: sum_stats(data.features[item.id] for item in shard), data.shards()), np.zeros(()))
+    return sum(
+        workers.map(lambda shard: sum_stats(data.features[item.id] for item in shard), data.shards()),
+        np.zeros(()),
+    )
 
 
 def train_pca(data: Dataset, cmvn: OnlineCmvnOptions, options: PcaOptions, workers: Workers) -> UbmInput:
@@ -97,11 +100,19 @@ def train_ubm(data: Dataset, source: UbmInput, gaussians: int, options: UbmOptio
     def frames_of(shard: list[Item]) -> np.ndarray:
         return np.concatenate([source.normalised(data.features[item.id])[:: options.subsample] for item in shard])
 
+    def of_shard(ubm: Mixtures, shard: list[Item]) -> MixtureStats:
+        return _ubm_stats(ubm, frames_of(shard))
+
     rng = np.random.default_rng(0)
-    sample = np.concatenate(list(workers.map(frames_of, data.first_frames(options.num_frames * options.subsample).shards())))
+    sample = np.concatenate(
+        list(workers.map(frames_of, data.first_frames(options.num_frames * options.subsample).shards()))
+    )
     blocks = np.array_split(sample, 1 + len(sample) // _BLOCK)
     count = int(np.clip(gaussians * options.initial_gauss_proportion, 1, len(sample)))
-    means, variances = rng.choice(sample, count, replace=False).astype(float), sample.var(axis=0, dtype=float) + 1e-6
+    means, variances = (
+        rng.choice(sample, count, replace=False).astype(float),
+        sample.var(axis=0, dtype=float) + 1e-6,
+    )
     ubm = Mixtures(np.array([0, count]), np.full(count, 1 / count), means, np.tile(variances, (count, 1)))
     with progress("UBM", options.num_iters_init + options.num_iters) as advance:
         for iteration in range(1, options.num_iters_init + 1):
@@ -111,7 +122,7 @@ def train_ubm(data: Dataset, source: UbmInput, gaussians: int, options: UbmOptio
                 ubm = split(ubm, np.array([len(sample)], float), int(goal), 1, rng)
             advance(1)
         for _ in range(options.num_iters):
-            ubm = workers.reduce(lambda shard, ubm=ubm: _ubm_stats(ubm, frames_of(shard)), data.shards()).update(ubm)  # type: ignore[misc]
+            ubm = workers.reduce(partial(of_shard, ubm), data.shards()).update(ubm)
             advance(1)
     return ubm
 
@@ -130,7 +141,10 @@ def train_extractor(
     """The UBM's posteriors never change, so each utterance is summed up once and iterations read only those sums."""
     extractor = Extractor.initial(ubm, options.ivector_dim, np.random.default_rng(0))
     shared = IvectorOptions.among(dict(options))
-    model, row_of = IvectorModel(source, ubm, extractor, shared), {item.id: row for row, item in enumerate(data.items)}
+    model, row_of = (
+        IvectorModel(source, ubm, extractor, shared),
+        {item.id: row for row, item in enumerate(data.items)},
+    )
     counts = scratch_array(scratch, (len(data.items), len(ubm.weights)), np.float32)
     sums = scratch_array(scratch, (*counts.shape, ubm.dim), np.float32)
     scale = options.posterior_scale * options.subsample
@@ -141,15 +155,20 @@ def train_extractor(
             raw, row = data.features[item.id], row_of[item.id]
             normalised = source.normalised(raw)
             values = normalised if options.online_cmvn_iextractor else run(source.projection(), raw)
-            frames = values[:: options.subsample].copy(), *model.select(normalised[:: options.subsample].copy())
+            frames = (
+                values[:: options.subsample].copy(),
+                *model.select(normalised[:: options.subsample].copy()),
+            )
             sum_by_gaussian(frames, float(options.min_post), float(scale), counts[row], sums[row], scatter)
         return _Scatter(scatter)
+
+    def of_rows(extractor: Extractor, rows: slice) -> ExtractorStats:
+        return ExtractorStats.of(extractor, counts[rows], sums[rows])
 
     scatter = workers.reduce(sum_up, data.shards()).values
     tasks = [slice(first, first + _UTTERANCES_PER_TASK) for first in range(0, len(counts), _UTTERANCES_PER_TASK)]
     with progress("i-vector extractor", options.num_iters) as advance:
         for _ in range(options.num_iters):
-            stats = workers.reduce(lambda rows, old=extractor: ExtractorStats.of(old, counts[rows], sums[rows]), tasks)  # type: ignore[misc]
-            extractor = stats.update(extractor, scatter)
+            extractor = workers.reduce(partial(of_rows, extractor), tasks).update(extractor, scatter)
             advance(1)
     return IvectorModel(source, ubm, extractor, shared)

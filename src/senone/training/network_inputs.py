@@ -1,15 +1,11 @@
 """The stage that turns stored features into what a network is given, just as online recognition will."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from senone.gmm.ivectors import IvectorModel, periodic_ivectors
-from senone.io.kaldi import Reader, Writer
-from senone.io.tables import Table, write_ark
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, pack
 from senone.training.dataset import Dataset, Item

@@ -21,8 +21,8 @@ from senone.runtime.workers import local_workers
 from senone.training.chain_options import ChainOptions
 from senone.training.chain_recipe import SUBSAMPLING, ChainRecipe
 from senone.training.gmm_recipe import copy_gmm, gmm_ladder, lang_with_probabilities
-from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
 from senone.training.run import Run
+from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
 from senone.training.tuning import choose_acoustic_scale
 from senone.training.workspace import Output, Workspace
 
@@ -77,8 +77,13 @@ def _chain_lstm(run: Run, gmm: Output, lang: Output, options: TrainOptions) -> _
         chain.assemble(model)
         copy_gmm(run, gmm, model / "align", model / "align")
 
-    decoding = {"acoustic_scale": 1.2, "frame_subsampling_factor": SUBSAMPLING}
-    return _Draft(assemble, decoding, run.graph(lang, chain.tree, self_loop_scale=1), (chain.network, chain.extractor, chain.tree))
+    decoding = {"acoustic_scale": 1.0, "frame_subsampling_factor": SUBSAMPLING}
+    return _Draft(
+        assemble,
+        decoding,
+        run.graph(lang, chain.tree, self_loop_scale=1),
+        (chain.network, chain.extractor, chain.tree),
+    )
 
 
 _RECIPES = {"gmm": _gmm, "tanh": _tanh, "chain-lstm": _chain_lstm}
@@ -91,7 +96,9 @@ def _stages(run: Run, options: TrainOptions) -> Output:
     gmm = gmm_ladder(run)
     lang = lang_with_probabilities(run, gmm)
     draft = _RECIPES[options.recipe](run, gmm, lang, options)
-    settings = _DECODING | draft.decoding | {"endpoint.silence_phones": ":".join(map(str, run.lang.phone_list("silence")))}
+    settings = (
+        _DECODING | draft.decoding | {"endpoint.silence_phones": ":".join(map(str, run.lang.phone_list("silence")))}
+    )
 
     def build(model: Path) -> None:
         copy(draft.graph.folder, model / "graph")
@@ -103,7 +110,9 @@ def _stages(run: Run, options: TrainOptions) -> Output:
         write_bytes(model / "held_out.txt", f"{errors.line()}\n".encode())
 
     held_out = [utterance.id for utterance in run.held_out]
-    return run.stage("model", build, options.recipe, gmm, lang, draft.graph, *draft.parts, run.data_key, settings, held_out)
+    return run.stage(
+        "model", build, options.recipe, gmm, lang, draft.graph, *draft.parts, run.data_key, settings, held_out
+    )
 
 
 def _claim(out: Path, overwrite: bool) -> None:
@@ -113,18 +122,27 @@ def _claim(out: Path, overwrite: bool) -> None:
     if not read_description(out):
         present = sorted(path.name for path in out.iterdir() if not path.name.startswith(".")) if out.exists() else []
         if present and not overwrite:
-            raise SenoneError(f"holds something other than a senone model ({some(present, 3)}): name another folder, or pass --overwrite", out)
+            raise SenoneError(
+                f"holds something other than a senone model ({some(present, 3)}): name another folder, or pass "
+                "--overwrite",
+                out,
+            )
         _describe(out, {"complete": False})
 
 
 def _describe(out: Path, description: dict[str, Any]) -> None:
-    write_bytes(out / DESCRIPTION, json.dumps({"format": FORMAT, "senone": __version__} | description, indent=2).encode() + b"\n")
+    write_bytes(
+        out / DESCRIPTION,
+        json.dumps({"format": FORMAT, "senone": __version__} | description, indent=2).encode() + b"\n",
+    )
 
 
 def _publish(model: Output, out: Path, description: dict[str, Any]) -> None:
     """While files are being replaced, the model is marked as unfinished. Only files that senone put there go."""
     files = sorted(path.relative_to(model.folder).as_posix() for path in model.folder.rglob("[!.]*") if path.is_file())
-    old = [name for name in read_description(out).get("files", []) if (out / name).resolve().is_relative_to(out.resolve())]
+    old = [
+        name for name in read_description(out).get("files", []) if (out / name).resolve().is_relative_to(out.resolve())
+    ]
     _describe(out, {"complete": False, "files": sorted({*old, *files})})
     for name in set(old) - set(files):
         (out / name).unlink(missing_ok=True)
@@ -160,12 +178,18 @@ def train(
         raise SenoneError(f"the {chosen.recipe} recipe has no use for {some(map(flag, idle))}")
     transcribed = read_corpus(Path(corpus), channel).transcribed()
     if not transcribed.utterances:
-        raise SenoneError("has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or a `text` file", corpus)
+        raise SenoneError(
+            "has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or a `text` file", corpus
+        )
     _claim(folder, overwrite)
     (folder / WORK).mkdir(exist_ok=True)
     sources = (Path(path) if path else None for path in (lexicon, lm, lm_text))
     try:
-        with FileLock(folder / WORK / ".lock", timeout=0), report_to_stderr() if progress else nullcontext(), local_workers(jobs) as workers:
+        with (
+            FileLock(folder / WORK / ".lock", timeout=0),
+            report_to_stderr() if progress else nullcontext(),
+            local_workers(jobs) as workers,
+        ):
             run = Run(transcribed, *sources, Workspace(folder / WORK), workers)  # type: ignore[call-arg, arg-type]
             model, given = _stages(run, chosen), chosen.model_dump(include=_USES[chosen.recipe])
             _publish(model, folder, {"recipe": chosen.recipe, "options": given, "hours": round(run.sizes.hours, 3)})

@@ -37,7 +37,13 @@ FEWEST_SECONDS, FEWEST_UTTERANCES = 30, 5
 _HELD_OUT_SHARE, _MOST_HELD_OUT_SECONDS = 0.05, 600
 _LM_ORDER = 3
 _RATE_SAMPLE = 50
-GRAPH_FILES = ("words.txt", "phones.txt", "phones/word_boundary.int", "phones/silence.csl", "phones/optional_silence.int")
+GRAPH_FILES = (
+    "words.txt",
+    "phones.txt",
+    "phones/word_boundary.int",
+    "phones/silence.csl",
+    "phones/optional_silence.int",
+)
 
 
 @dataclass
@@ -66,7 +72,10 @@ class Run:
         sources = list(dict.fromkeys(utterance.recording.source for utterance in self.corpus.utterances))
         batches = self.workers.map(lambda batch: [source.digest() for source in batch], pack(sources, lambda _: 1, 64))
         digests = dict(zip(sources, (value for batch in batches for value in batch), strict=True))
-        return hash_of((u.id, u.start, u.end, u.recording.source.channel, digests[u.recording.source]) for u in self.corpus.utterances)
+        return hash_of(
+            (u.id, u.start, u.end, u.recording.source.channel, digests[u.recording.source])
+            for u in self.corpus.utterances
+        )
 
     @cached_property
     def rate(self) -> int:
@@ -87,7 +96,10 @@ class Run:
             pronunciations = read_lexicon(self.lexicon)
         else:
             log.info("there is no lexicon, so words are spelled by their letters")
-            lines = [*self.texts.values(), *(line for _, line in (read_lines(self.lm_text) if self.lm_text else ()))]
+            lines = [
+                *self.texts.values(),
+                *(line for _, line in (read_lines(self.lm_text) if self.lm_text else ())),
+            ]
             words = {word for line in lines for word in plain_words(line) if word[0] not in "<["}
             pronunciations = letter_lexicon(sorted(words))
         return Dictionary.from_lexicon(pronunciations)
@@ -103,7 +115,12 @@ class Run:
     @cached_property
     def features(self) -> Output:
         utterances = self.corpus.utterances
-        return self.stage("features", lambda out: store_features(utterances, out, self.mfcc, self.workers), self.audio_key, self.mfcc)
+        return self.stage(
+            "features",
+            lambda out: store_features(utterances, out, self.mfcc, self.workers),
+            self.audio_key,
+            self.mfcc,
+        )
 
     @cached_property
     def data(self) -> Dataset:
@@ -112,7 +129,8 @@ class Run:
         if seconds < FEWEST_SECONDS or len(data.items) < FEWEST_UTTERANCES:
             faults = [f"{name}: {reason}" for name, reason in self.skipped.items()]
             raise SenoneError(
-                f"training needs at least {FEWEST_SECONDS} s of speech in {FEWEST_UTTERANCES} utterances (and half an hour "
+                f"training needs at least {FEWEST_SECONDS} s of speech in {FEWEST_UTTERANCES} utterances (and "
+                "half an hour "
                 f"for a useful model), but there are {seconds:.0f} s in {len(data.items)}"
                 + (f"; skipped {some(faults, 3)}" if faults else "")
             )
@@ -186,8 +204,13 @@ class Run:
         """HCLG for the `tree` and the transitions of `final.mdl` in a stage's folder."""
 
         def build(out: Path) -> None:
-            tree, transitions = read_object(model / "tree", Tree.read), read_object(model / "final.mdl", TransitionModel.read)
-            graph = decoding_graph(Lang(lang.folder), read_fst(self.grammar / "G.fst"), tree, transitions, self_loop_scale)
+            tree, transitions = (
+                read_object(model / "tree", Tree.read),
+                read_object(model / "final.mdl", TransitionModel.read),
+            )
+            graph = decoding_graph(
+                Lang(lang.folder), read_fst(self.grammar / "G.fst"), tree, transitions, self_loop_scale
+            )
             log.info("  %d arcs", len(graph.arcs))
             write_fst(out / "HCLG.fst", graph, "const")
             for name in GRAPH_FILES:

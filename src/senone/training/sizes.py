@@ -35,11 +35,11 @@ class Sizes:
 
     @property
     def ivector_dim(self) -> int:
-        return self._scaled(32, 0.4, 10, 100, 10)
+        return self._scaled(16, 0.6, 10, 100, 10)
 
     @property
     def width(self) -> int:
-        return self._scaled(210, 0.25, 96, 448, 32)
+        return self._scaled(185, 0.3, 96, 448, 32)
 
     @property
     def tanh_width(self) -> int:
@@ -61,7 +61,8 @@ class Sizes:
 def lstm_xconfig(feature_dim: int, ivector_dim: int, width: int, num_pdfs: int) -> str:
     """Kaldi's TDNN-LSTMB for WSJ at a width of 448, and in proportion at others."""
     cells, narrow = (max(16, round(width * share / 16) * 16) for share in (6 / 7, 4 / 7))
-    tdnn = f"l2-regularize=0.01 dim={width}"
+    tdnn = f"l2-regularize=0.01 dim={width} bias-stddev=0"
+    lstm = f"l2-regularize=0.005 cell-dim={cells} bottleneck-dim={narrow}"
     output = f"input=lstm3 l2-regularize=0.005 bottleneck-dim={narrow} output-delay=8 dim={num_pdfs}"
     return f"""\
 input dim={ivector_dim} name=ivector
@@ -71,7 +72,7 @@ relu-batchnorm-layer name=tdnn1 {tdnn}
 relu-batchnorm-layer name=tdnn2 {tdnn} input=Append(-1,0,1)
 relu-batchnorm-layer name=tdnn3 {tdnn} input=Append(-3,0,3)
 relu-batchnorm-layer name=tdnn4 {tdnn} input=Append(-3,0,3)
-lstmb-layer name=lstm3 l2-regularize=0.005 self-scale=2.0 cell-dim={cells} bottleneck-dim={narrow} decay-time=20 delay=-3
+lstmb-layer name=lstm3 {lstm} self-scale=2.0 decay-time=20 delay=-3
 output-layer name=output {output} include-log-softmax=false
 output-layer name=output-xent {output} learning-rate-factor=5.0
 """

@@ -97,9 +97,17 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
         source.add_speaker_vectors(options.spk_vecs_dir)
     if not held_out and 2 * count > len(items):
         count = max(1, len(items) // 10)
-        log.warning("there are only %d utterances, so %d are held out, not %d", len(items), count, options.num_utts_subset)
+        log.warning(
+            "there are only %d utterances, so %d are held out, not %d",
+            len(items),
+            count,
+            options.num_utts_subset,
+        )
     names = set(held_out) & {item.id for item in items} or {item.id for item in items[:count]}
-    valid, train = [item for item in items if item.id in names], [item for item in items if item.id not in names]
+    valid, train = (
+        [item for item in items if item.id in names],
+        [item for item in items if item.id not in names],
+    )
     if not train:
         raise SenoneError("training needs at least 2 aligned utterances")
     write_lines(out / "valid_uttlist", sorted(names))
@@ -110,7 +118,12 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
         pools = [rng.permutation(source.frames_of(subset)) for subset in (valid, train[:count])]
         for name, pool in zip(("valid", "train"), pools, strict=True):
             source.write(folder / f"{name}_diagnostic.egs", pool[: options.num_frames_diagnostic])
-        combine = np.concatenate([pools[0][::-1][: options.num_valid_frames_combine], pools[1][::-1][: options.num_train_frames_combine]])
+        combine = np.concatenate(
+            [
+                pools[0][::-1][: options.num_valid_frames_combine],
+                pools[1][::-1][: options.num_train_frames_combine],
+            ]
+        )
         if not len(combine):
             raise SenoneError("--num-valid-frames-combine and --num-train-frames-combine can't both be 0")
         source.write(folder / "combine.egs", combine)
@@ -122,7 +135,15 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
         raise SenoneError(f"{len(frames)} frames can't be shared among {jobs} jobs")
     iterations = max(1, round(len(frames) / (options.samples_per_iter * jobs)))
     paths = [folder / f"egs.{job + 1}.{iteration}.ark" for job in range(jobs) for iteration in range(iterations)]
-    list(source.corpus.workers.map(lambda pair: source.write(*pair), zip(paths, np.array_split(frames, len(paths)), strict=True)))
-    for name, value in (("num_jobs_nnet", jobs), ("iters_per_epoch", iterations), ("samples_per_iter", len(frames) // len(paths))):
+    list(
+        source.corpus.workers.map(
+            lambda pair: source.write(*pair), zip(paths, np.array_split(frames, len(paths)), strict=True)
+        )
+    )
+    for name, value in (
+        ("num_jobs_nnet", jobs),
+        ("iters_per_epoch", iterations),
+        ("samples_per_iter", len(frames) // len(paths)),
+    ):
         write_lines(folder / name, [str(value)])
     return paths

@@ -68,7 +68,11 @@ class Schedule:
         return range(min(max(self.total - count, last_change) + 1, self.total), self.total + 1)
 
     def rate(self, iteration: int) -> float:
-        first, last, falling = self.options.initial_learning_rate, self.options.final_learning_rate, self.options.num_epochs * self.per_epoch
+        first, last, falling = (
+            self.options.initial_learning_rate,
+            self.options.final_learning_rate,
+            self.options.num_epochs * self.per_epoch,
+        )
         return last if iteration >= falling else first * (last / first) ** (iteration / falling)
 
 
@@ -83,7 +87,10 @@ class _Journal:
                 self.stage, self.made = stored["stage"], stored["made"]
 
     def reached(self, stage: int, *made: Path) -> None:
-        self.stage, self.made = stage, [*self.made, *(path.relative_to(self._path.parent).as_posix() for path in made)]
+        self.stage, self.made = (
+            stage,
+            [*self.made, *(path.relative_to(self._path.parent).as_posix() for path in made)],
+        )
         write_bytes(self._path, json.dumps({"key": self._key, "stage": stage, "made": self.made}).encode())
 
     def close(self, keep: Collection[str] | None) -> None:
@@ -102,7 +109,13 @@ class TanhTrainer:
             log.warning("using --num-jobs-nnet=%d, which the examples in %s were made for", self.jobs, self.egs)
         self.schedule = Schedule(options, read_integer(self.egs / "iters_per_epoch"))
         self.subsets = {name: ExampleArchive(self.egs / f"{name}_diagnostic.egs").read() for name in ("train", "valid")}
-        self.maker = LayerMaker(options.hidden_layer_dim, options.initial_learning_rate, options.alpha, options.max_change, options.bias_stddev)
+        self.maker = LayerMaker(
+            options.hidden_layer_dim,
+            options.initial_learning_rate,
+            options.alpha,
+            options.max_change,
+            options.bias_stddev,
+        )
 
     def read(self, name: int | str) -> NetworkModel:
         return read_object(self.out / f"{name}.mdl", NetworkModel.read)
@@ -116,15 +129,29 @@ class TanhTrainer:
 
     def initial(self, transitions: TransitionModel) -> NetworkModel:
         """Speaker vectors pass through the input transform unchanged."""
-        matrix, dim, extra = read_matrix(self.out / "lda.mat"), read_integer(self.out / "feat_dim"), self.subsets["train"].speakers.shape[1]
+        matrix, dim, extra = (
+            read_matrix(self.out / "lda.mat"),
+            read_integer(self.out / "feat_dim"),
+            self.subsets["train"].speakers.shape[1],
+        )
         width = (matrix.shape[1] - 1) // dim // 2
         if extra:
             extended = np.zeros((len(matrix) + extra, matrix.shape[1] + extra), np.float32)
             extended[: len(matrix), : -extra - 1], extended[: len(matrix), -1] = matrix[:, :-1], matrix[:, -1]
             extended[len(matrix) :, -extra - 1 : -1] = np.eye(extra)
             write_array(self.out / "lda_ext.mat", matrix := extended)
-        splice = {"InputDim": dim + extra, "Context": np.arange(-width, width + 1), "ConstComponentDim": extra}
-        network = self.maker.network(splice, matrix, self.options.initial_num_hidden_layers, transitions.num_pdfs, np.random.default_rng(0))
+        splice = {
+            "InputDim": dim + extra,
+            "Context": np.arange(-width, width + 1),
+            "ConstComponentDim": extra,
+        }
+        network = self.maker.network(
+            splice,
+            matrix,
+            self.options.initial_num_hidden_layers,
+            transitions.num_pdfs,
+            np.random.default_rng(0),
+        )
         return NetworkModel(transitions, network, np.empty(0), nnet2=True)
 
     def diagnose(self, name: int | str, network: Network) -> str:
@@ -141,13 +168,17 @@ class TanhTrainer:
         summary = self.diagnose(iteration, start)
         start = self.maker.deepened(start, rng) if self.schedule.adds_layer(iteration) else start
         total, share = None, np.full((2, len(trained_layers(start))), 1.0)
-        for count, trained in enumerate(self.workers.map(partial(self._job, iteration, start), range(1, self.jobs + 1)), 1):
+        for count, trained in enumerate(
+            self.workers.map(partial(self._job, iteration, start), range(1, self.jobs + 1)), 1
+        ):
             total = blend([total, trained], share * [[1 - 1 / count], [1 / count]]) if total else trained
         network = total or start
         layers = trained_layers(network)
         for index, layer in enumerate(layers):
             slowed = index > 0 and index >= len(layers) - 2
-            layer.fields["LearningRate"] = self.schedule.rate(iteration + 1) * (options.softmax_learning_rate_factor if slowed else 1)
+            layer.fields["LearningRate"] = self.schedule.rate(iteration + 1) * (
+                options.softmax_learning_rate_factor if slowed else 1
+            )
 
         diagnostic = self.subsets["train"]
         if options.shrink and iteration % options.shrink_interval == 0:
@@ -155,14 +186,26 @@ class TanhTrainer:
             network, scales = best_blend([network], sample, self.workers)
             self.note(f"shrink.{iteration}", f"Scales of the layers: {_listed(scales[0])}")
         else:
-            saturated = [repair(layer, slopes) for layer, slopes in zip(layers, average_slopes(network, diagnostic), strict=False)]
+            saturated = [
+                repair(layer, slopes)
+                for layer, slopes in zip(layers, average_slopes(network, diagnostic), strict=False)
+            ]
             self.note(f"fix.{iteration}", f"Saturated units in each hidden layer: {_listed(saturated)}")
-        changes, sizes = np.array([_norms(*pair) for pair in zip(trained_layers(start), trained_layers(network), strict=True)]).T
+        changes, sizes = np.array(
+            [_norms(*pair) for pair in zip(trained_layers(start), trained_layers(network), strict=True)]
+        ).T
         self.note(
             f"progress.{iteration + 1}",
-            f"Parameter differences per layer are {_listed(changes)}\nRelative parameter differences per layer are {_listed(changes / sizes)}",
+            f"Parameter differences per layer are {_listed(changes)}\nRelative parameter differences per layer "
+            f"are {_listed(changes / sizes)}",
         )
-        log.info("  iteration %d of %d: %s; parameter change %.3g", iteration, self.schedule.total, summary, np.linalg.norm(changes))
+        log.info(
+            "  iteration %d of %d: %s; parameter change %.3g",
+            iteration,
+            self.schedule.total,
+            summary,
+            np.linalg.norm(changes),
+        )
 
         if options.mix_up > len(model.priors) and iteration == self.schedule.mix_up:
             counts = model.priors * read_integer(self.egs / "samples_per_iter")
@@ -172,14 +215,24 @@ class TanhTrainer:
 
     def _job(self, iteration: int, start: Network, job: int) -> Network:
         network, archive = deepcopy(start), self.egs / f"egs.{job}.{iteration % self.schedule.per_epoch}.ark"
-        totals = train_pass(network, archive, self.options.minibatch_size, self.options.shuffle_buffer_size, [iteration, job])
-        self.note(f"train.{iteration}.{job}", f"Did backprop on {totals.frames} examples, average log-prob per frame is {totals.per_frame()[0]:.6g}")
+        totals = train_pass(
+            network, archive, self.options.minibatch_size, self.options.shuffle_buffer_size, [iteration, job]
+        )
+        self.note(
+            f"train.{iteration}.{job}",
+            f"Did backprop on {totals.frames} examples, average log-prob per frame is {totals.per_frame()[0]:.6g}",
+        )
         return network
 
     def combine(self) -> NetworkModel:
         models = [self.read(number) for number in self.schedule.combined]
-        network, weights = best_blend([model.network for model in models], ExampleArchive(self.egs / "combine.egs").read(), self.workers)
-        self.note("combine", "\n".join(f"{n}.mdl {_listed(row)}" for n, row in zip(self.schedule.combined, weights, strict=True)))
+        network, weights = best_blend(
+            [model.network for model in models], ExampleArchive(self.egs / "combine.egs").read(), self.workers
+        )
+        self.note(
+            "combine",
+            "\n".join(f"{n}.mdl {_listed(row)}" for n, row in zip(self.schedule.combined, weights, strict=True)),
+        )
         self.diagnose(self.schedule.total, models[-1].network)
         log.info("  final: %s", self.diagnose("final", network))
         return replace(models[-1], network=network)
@@ -206,10 +259,20 @@ def _with_counts(model: NetworkModel, source: Path) -> NetworkModel:
 
 
 @torch_on_one_thread()
-def train_tanh(data: Dataset, lang: Lang, source: Path, out: Path, options: TanhOptions, workers: Workers, held_out: Collection[str] = ()) -> None:
+def train_tanh(
+    data: Dataset,
+    lang: Lang,
+    source: Path,
+    out: Path,
+    options: TanhOptions,
+    workers: Workers,
+    held_out: Collection[str] = (),
+) -> None:
     """Run again after an interruption, it goes on from its last iteration. `options.stage` starts later still."""
     require_files(source / "ali.1.gz", source / "final.mdl", source / "tree")
-    inputs = [digest(path) for path in sorted([*source.glob("ali.*.gz"), *source.glob("trans.*"), source / "final.mdl"])]
+    inputs = [
+        digest(path) for path in sorted([*source.glob("ali.*.gz"), *source.glob("trans.*"), source / "final.mdl"])
+    ]
     journal = _Journal(out, hash_of([options.but(stage=0, cleanup=True), *inputs, *data.items, *held_out]))
     stage = options.stage if options.stage > _LDA else journal.stage
     if stage == journal.stage > _LDA:
@@ -229,8 +292,14 @@ def train_tanh(data: Dataset, lang: Lang, source: Path, out: Path, options: Tanh
 
     trainer = TanhTrainer(out, options, workers)
     schedule = trainer.schedule
-    if (added := sum(map(schedule.adds_layer, range(schedule.total)))) < options.num_hidden_layers - options.initial_num_hidden_layers:
-        log.warning("%d iterations leave time for only %d hidden layers", schedule.total, options.initial_num_hidden_layers + added)
+    if (
+        added := sum(map(schedule.adds_layer, range(schedule.total)))
+    ) < options.num_hidden_layers - options.initial_num_hidden_layers:
+        log.warning(
+            "%d iterations leave time for only %d hidden layers",
+            schedule.total,
+            options.initial_num_hidden_layers + added,
+        )
     if stage <= _NETWORK:
         transitions = TransitionModel.build(lang.topology, read_object(source / "tree", Tree.read))
         if not np.array_equal(transitions.tuples, read_object(source / "final.mdl", TransitionModel.read).tuples):

@@ -62,7 +62,9 @@ class _Sweep:
         return Job(sweep, decoder.transcript)
 
 
-def _sweep(model: Path, held_out: Sequence[Utterance], workers: Workers, factors: np.ndarray) -> tuple[np.ndarray, list[Errors]]:
+def _sweep(
+    model: Path, held_out: Sequence[Utterance], workers: Workers, factors: np.ndarray
+) -> tuple[np.ndarray, list[Errors]]:
     sweep = _Sweep(load(model).decoder, factors)
     list(process(sweep, held_out, workers))
     return sweep.scales, [sum(column, Errors()) for column in zip(*sweep.errors, strict=True)]

@@ -30,7 +30,13 @@ class Output:
 def hash_of(parts: Iterable[object]) -> str:
     hasher = hashlib.sha256()
     for part in parts:
-        text = part.digest if isinstance(part, Output) else part.model_dump_json() if isinstance(part, Options) else repr(part)
+        text = (
+            part.digest
+            if isinstance(part, Output)
+            else part.model_dump_json()
+            if isinstance(part, Options)
+            else repr(part)
+        )
         hasher.update(text.encode() + b"\0")
     return hasher.hexdigest()
 
