@@ -110,7 +110,7 @@ def gmm_alignment(bench: Bench) -> None:
     theirs = bench.run(
         "mkdir -p kaldi_ali; compile-train-graphs exp/tri3/tree exp/tri3/final.mdl data/lang/L.fst "
         f"ark:{data}/text.int ark:- "
-        f"| gmm-align-compiled {SCALES} exp/tri3/final.alimdl ark:- 'ark,s,cs:{frames}|' 'ark:|gzip -c "
+        f"| gmm-align-compiled {SCALES} exp/tri3/final.mdl ark:- 'ark,s,cs:{frames}|' 'ark:|gzip -c "
         ">kaldi_ali/ali.1.gz'"
     )
     compare("GMM alignment, 5 h", ours, theirs, 3, bench.agreement("ali", "kaldi_ali"))

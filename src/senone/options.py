@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from senone.errors import SenoneError
 from senone.io.text import read_lines, write_lines
 
+_COMMENT = re.compile(r"(^|\s+)#.*")
 _SETTING = re.compile(r"(?:--)?(?P<name>[\w.][\w.-]*)(?:(?:\s*=\s*|\s+)(?P<value>.*?))?;?")
 
 
@@ -35,14 +36,14 @@ def parse_settings(items: Iterable[tuple[int | None, str]], path: Path | None = 
 
 def read_config(path: Path) -> dict[str, Setting]:
     """A file with one setting on each line, and comments after `#`."""
-    lines = ((number, line.partition("#")[0].strip()) for number, line in read_lines(path))
+    lines = ((number, _COMMENT.sub("", line)) for number, line in read_lines(path))
     return parse_settings((line for line in lines if line[1]), path)
 
 
 def read_option_words(path: Path) -> dict[str, Setting]:
     """A file such as `splice_opts`, whose settings are parted by spaces."""
     return parse_settings(
-        ((number, word) for number, line in read_lines(path) for word in line.partition("#")[0].split()), path
+        ((number, word) for number, line in read_lines(path) for word in _COMMENT.sub("", line).split()), path
     )
 
 
@@ -103,7 +104,8 @@ class Options(BaseModel):
 def _split_options(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    return {name: setting.value for name, setting in parse_settings((None, word) for word in value.split()).items()}
+    settings = re.split(r"\s+(?=--)", value.strip()) if value.strip() else []  # `--a=1 --b 2`
+    return {name: setting.value for name, setting in parse_settings((None, text) for text in settings).items()}
 
 
 Words = BeforeValidator(_split_options)

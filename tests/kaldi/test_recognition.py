@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -111,6 +112,7 @@ def test_alignment_straight_from_audio(sh, tmp_path, segments):
         data / "text",
         text.replace(" THREE", " XYLOPHONE", 1).replace("fcaw-an407 ", "fcaw-an407 " + "APOSTROPHE " * 40),
     )
+    write(data / "text", re.sub(r"marh-an43[1-4] .*\n", "", (data / "text").read_text()))  # heard, but not aligned
     if segments:
         write(data / "segments", "".join(f"{key} {key} 0.05 -1\n" for key in read_keyed(data / "wav.scp")))
         audio = f"'ark,s,cs:extract-segments {audio} {data}/segments ark:-|'"
@@ -140,7 +142,7 @@ def test_alignment_straight_from_audio(sh, tmp_path, segments):
     )
     model = read_object(ali / "final.mdl", TransitionModel.read)
     assert agreement(read_alignments(ali, model), theirs, model.pdf) >= 0.99
-    assert len(integer_lists(f"gunzip -c {ali}/ali.*.gz | ali-to-phones {ali}/final.mdl ark:- ark:-")) == 129
+    assert len(integer_lists(f"gunzip -c {ali}/ali.*.gz | ali-to-phones {ali}/final.mdl ark:- ark:-")) == 125
     assert "fcaw-an407" in (ali / "log/align.1.log").read_text()
     names = {path.name for path in ali.iterdir()}
     assert names == {

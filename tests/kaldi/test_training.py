@@ -133,7 +133,7 @@ def test_alignments_and_transforms_from_kaldis_model_equal_kaldis(sh, features, 
 
     model = read_object(Path("exp/tri3/final.mdl"), TransitionModel.read)
     senone("steps", "align_si", "--boost-silence", 1.5, "data/test", "data/lang", "exp/tri3", tmp_path / "si")
-    boosted = "'gmm-boost-silence --boost=1.5 1 exp/tri3/final.alimdl -|'"
+    boosted = "'gmm-boost-silence --boost=1.5 1 exp/tri3/final.mdl -|'"
     assert agreement(read_alignments(tmp_path / "si", model), integer_lists(kaldi_align(boosted))) > 0.995
 
     senone("steps", "align_fmllr", "data/test", "data/lang", "exp/tri3", ours := tmp_path / "fmllr")
@@ -347,3 +347,15 @@ def test_vosk_decodes_a_chain_model(chain_model, spoken, capsys):
         )
         heard[utterance.id] = json.loads(recogniser.FinalResult())["text"]
     assert wer(spoken / "text", heard) == pytest.approx(our_wer(capsys, spoken, chain_model), abs=3)
+
+
+def test_folders_of_different_models_are_refused(sh, features, capsys, tmp_path):
+    senone("steps", "prepare_lang", "--num-nonsil-states", 2, "data/local/dict", "<UNK>", "unused", tmp_path / "lang")
+    assert "other HMMs" in refusal(capsys, "steps", "align_si", "data/test", tmp_path / "lang", "exp/mono", tmp_path)
+    senone("steps", "align_si", "--nj", 2, "data/test", "data/lang", "exp/mono", mono := tmp_path / "mono")
+    senone("steps", "nnet2/get_egs", "data/test", "data/lang", mono, tmp_path)
+    reuse = "--egs-dir", tmp_path / "egs", "--lda-opts", "--lda-dim 20 --num-feats=99"
+    assert "another tree" in refusal(capsys, "steps", "nnet2/train_tanh", *reuse, *TANH, tmp_path / "tanh")
+    for name in ("final.mdl", "tree"):
+        shutil.copy(Path("exp/tri3", name), mono)
+    assert "not made by" in refusal(capsys, "steps", "train_deltas", 99, 99, "data/test", "data/lang", mono, tmp_path)

@@ -84,6 +84,9 @@ def test_another_recipe_leaves_nothing_of_the_last_but_keeps_the_users_files(tra
     train(out, recipe="gmm")
     assert {path.name for path in (out / "conf").iterdir()} == {"mfcc.conf", "model.conf", notes.name}
     assert not (out / "align/final.mdl").exists()
+    write(out / "conf/model.conf", "--beam=9\n")
+    with pytest.raises(senone.SenoneError, match=r"has been changed .*conf/model\.conf"):
+        train(out, recipe="gmm")
 
 
 def test_a_tiny_telephone_corpus_with_no_lexicon_and_no_lm(speech, tmp_path):

@@ -111,11 +111,51 @@ def test_labels_stay_text_in_a_textgrid(tmp_path, label):
     tiers = {"words": [(0.1, 0.5, label), (0.5, 0.9, "next")], "phones": [(0.1, 0.9, "x")]}
     write_textgrid(tmp_path / "a.TextGrid", tiers, 1)
     assert '"{}"'.format(label.replace('"', '""')) in (tmp_path / "a.TextGrid").read_text()
-    if "[" not in label:  # which the reading library takes for its own syntax
-        assert read_textgrid(tmp_path / "a.TextGrid") == tiers
+    assert read_textgrid(tmp_path / "a.TextGrid") == tiers
 
 
 def test_speakers_are_shared_evenly_among_jobs():
     sizes = {"a": "x" * 9, "b": "x", "c": "x", "d": "xxx", "e": "xxxx"}
     assert split_speakers(sizes, 2) == [["a"], ["b", "c", "d", "e"]]
     assert split_speakers(sizes, 9) == [[name] for name in sizes]
+
+
+def test_a_textgrid_needs_no_final_newline_but_all_its_intervals(tmp_path):
+    path = write(tmp_path / "a.TextGrid", SHORT_GRID.strip().replace("0.4", "4e-01"))
+    assert read_textgrid(path)["al"] == [(0.4, 1.2, "yes")]
+    with pytest.raises(SenoneError, match="truncated"):
+        read_textgrid(write(path, SHORT_GRID[: SHORT_GRID.rindex("0.4")]))
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["Words", "Phones"], [("a", "a", "x y")]),
+        (["A - words", "A - phones", "B - words"], [("a-0001", "A", "x y"), ("a-0002", "B", "x y")]),
+        (["ortho", "comments"], [("a-0001", "a", "x"), ("a-0002", "a", "y")]),
+    ],
+)
+def test_phones_and_notes_are_not_utterances(tmp_path, names, expected):
+    write_audio(tmp_path / "a.wav")
+    write_textgrid(tmp_path / "a.TextGrid", {name: [(0, 0.4, "x"), (0.5, 0.9, "y")] for name in names}, 1)
+    assert summary(read_corpus(tmp_path)) == expected
+
+
+def test_bad_transcripts_and_unreadable_formats_are_listed(tmp_path):
+    for name, content in {"good.lab": "yes", "empty.lab": "\n", "latin.txt": b"caf\xe9", "grid.TextGrid": ""}.items():
+        write_audio(write(tmp_path / name, content).with_suffix(".wav"))
+    write(tmp_path / "phone.m4a", "")
+    corpus = read_corpus(tmp_path)
+    assert summary(corpus) == [("good", "good", "yes")]
+    causes = {"empty": "no words", "latin": "not UTF-8", "grid": "not a TextGrid", "phone": "convert it"}
+    assert all(cause in corpus.skipped[name] for name, cause in causes.items())
+    assert len(read_inputs([tmp_path]).utterances) == 4
+
+
+def test_a_relative_path_with_two_meanings_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_audio(write(tmp_path / "d/wav.scp", "r a.wav").with_name("a.wav"))
+    assert read_corpus(tmp_path / "d").utterances[0].audio().duration == 1
+    write_audio(tmp_path / "a.wav")
+    with pytest.raises(SenoneError, match="could mean"):
+        read_corpus(tmp_path / "d")

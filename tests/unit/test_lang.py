@@ -63,6 +63,7 @@ def vocabulary(*words):
         (";;; CMUdict\nREAD  R IY D\nREAD(2)  R EH D # past\n", 1),
         ("READ R IY D\nREAD R EH D\nREAD R EH D\n<s> SIL\n", 1),
         ("READ 1 R IY D\nREAD 0.5 R EH D\n", 0.5),
+        ("READ 1 R IY D\nREAD 0.5 R EH D\n<s> SIL", 0.5),
         ("READ\tR IY D\r\nREAD\t0.5\t0.1\t1.2\t0.9\tR EH D", 0.5),
     ],
 )
@@ -76,7 +77,9 @@ def test_digits_and_ipa_can_be_phones(tmp_path):
     assert [entry.phones for entry in entries] == [("2", "l"), ("ʃ", "a")]
 
 
-@pytest.mark.parametrize("line", ["lonely", "lonely 0.5", "#0 A", "<eps> A", "x A #1", "x 1.5 A"])
+@pytest.mark.parametrize(
+    "line", ["lonely", "lonely 0.5", "#0 A", "<eps> A", "x A #1", "x 1.5 A", "x 0,5 A", "x\t/ab/", "new york\tN UW"]
+)
 def test_a_bad_lexicon_line_is_named(tmp_path, line):
     with pytest.raises(SenoneError, match="lexicon:2: "):
         read_lexicon(write(tmp_path / "lexicon", f"a AH\n{line}\n"))

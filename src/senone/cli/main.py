@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, convert
 
 from senone import __version__
 from senone.errors import SenoneError
@@ -44,11 +44,15 @@ def _with_config(words: list[str]) -> list[str]:
 
     attached = words[index].partition("=")[2]
     path, words = attached or words[index + 1], words[:index] + words[index + (1 if attached else 2) :]
-    known = {name for argument in app[words[0]].assemble_argument_collection() for name in argument.names}
+    known = {name: argument for argument in app[words[0]].assemble_argument_collection() for name in argument.names}
     given = {word.partition("=")[0] for word in words}
     for name, setting in read_config(Path(path)).items():
-        if flag(name) not in known - {"--config"}:
+        if flag(name) not in known.keys() - {"--config"}:
             raise SenoneError(f"{flag(name)} is not an option of senone {words[0]}", setting.path, setting.line)
+        try:
+            convert(known[flag(name)].hint, [setting.value])
+        except CycloptsError:
+            raise SenoneError(f"{flag(name)} can't be {setting.value!r}", setting.path, setting.line) from None
         words += [f"{flag(name)}={setting.value}"] if flag(name) not in given else []
     return words
 

@@ -80,6 +80,7 @@ def steps(*words: str) -> int:
         print("\n".join(f"  {name}" for name in STEPS))
         return 0
     name = _PREFIX_OR_SUFFIX.sub("", words[0])
+    name = name.removeprefix("data/") if name.removeprefix("data/") in STEPS else name  # Kaldi has links there
     step = _step(name)
     hints, signature = get_type_hints(step), inspect.signature(step)
     kinds = [hints.get("options", Options), Placement]

@@ -27,7 +27,7 @@ def train(
         lexicon: Pronunciations, in CMUdict's, Kaldi's or MFA's format. Without one, words are spelled by letters.
         lm: A language model in ARPA format. Without one, a trigram is made from the transcripts.
         lm_text: Sentences, one on each line, to make the language model from.
-        overwrite: Use the folder even if it holds something other than a senone model.
+        overwrite: Use the folder even if it holds something else, or a model that has been edited.
     """
     given = options.model_dump(exclude_unset=True) if options else {}
     recipes.train(

@@ -86,6 +86,12 @@ def _locate(place: str, folder: Path) -> Location:
         return Location(place)
     location = Location.parse(place.strip("\"'"))
     path = Path(location.source)
-    if not path.is_absolute() and not path.exists() and (folder / path).exists():
-        return location._replace(source=str(folder / path))
+    if path.is_absolute() or not (beside := folder / path).exists():
+        return location
+    if not path.exists():
+        return location._replace(source=str(beside))
+    if not path.samefile(beside):
+        raise SenoneError(
+            f"{path} could mean {path.absolute()} or {beside.absolute()}: give the whole path", folder / "wav.scp"
+        )
     return location

@@ -7,13 +7,22 @@ from pathlib import Path
 from senone.corpus.data_dir import read_speakers
 from senone.errors import SenoneError
 from senone.io.files import copy, read_bytes, write_bytes
-from senone.io.text import read_keyed
+from senone.io.text import read_keyed, read_lines, write_lines
 
 Rows = dict[str, str]
 
-# An utterance that one of these lacks is of no use. The tables after them may have gaps.
-_ESSENTIAL = ("utt2spk", "text", "segments", "feats.scp")
-BY_UTTERANCE = (*_ESSENTIAL, "utt2dur", "utt2num_frames", "utt2uniq", "utt2lang", "utt2warp", "vad.scp")
+BY_UTTERANCE = (
+    "utt2spk",
+    "text",
+    "segments",
+    "feats.scp",
+    "utt2dur",
+    "utt2num_frames",
+    "utt2uniq",
+    "utt2lang",
+    "utt2warp",
+    "vad.scp",
+)
 BY_SPEAKER = ("cmvn.scp", "spk2gender", "spk2warp")
 BY_RECORDING = ("wav.scp", "reco2file_and_channel", "reco2dur")
 _WHOLE = ("frame_shift", "stm", "glm", "ctm")
@@ -69,14 +78,10 @@ class DataTables:
 
     def complete(self) -> set[str]:
         """The utterances that have everything that any has."""
-        keys = set.intersection(*(set(self.tables[name]) for name in _ESSENTIAL if name in self.tables))
-        if "wav.scp" in self.tables:
-            keys = {key for key in keys if self._recording_of(key) in self.tables["wav.scp"]}
-        return (
-            {key for key in keys if self.speaker_of[key] in self.tables["cmvn.scp"]}
-            if "cmvn.scp" in self.tables
-            else keys
-        )
+        owners: dict[str, Callable[[str], str | None]] = dict.fromkeys(BY_UTTERANCE, str)
+        owners |= dict.fromkeys(BY_SPEAKER, self.speaker_of.get) | {"wav.scp": self._recording_of}
+        present = [(owner, self.tables[name]) for name, owner in owners.items() if name in self.tables]
+        return {key for key in self.speaker_of if all(owner(key) in rows for owner, rows in present)}
 
     def only(self, utterances: Collection[str]) -> "DataTables":
         keys = frozenset(key for key in utterances if key in self.speaker_of)
@@ -116,3 +121,8 @@ class DataTables:
         for name in _WHOLE:
             if (self.source / name).is_file() and folder.resolve() != self.source.resolve():
                 copy(self.source / name, folder / name)
+                if name in ("stm", "ctm") and (files := self.tables.get("reco2file_and_channel")):
+                    kept = {row.split()[0] for row in files.values() if row} | {";;"}
+                    write_lines(
+                        folder / name, [line for _, line in read_lines(folder / name) if line.split()[0] in kept]
+                    )

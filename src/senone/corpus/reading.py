@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from senone.corpus.corpus import Corpus, Utterance
+from senone.corpus.corpus import Corpus, Utterance, report_skipped
 from senone.corpus.data_dir import is_data_dir, read_data_dir, read_speakers, read_texts
 from senone.corpus.folders import file_recording, read_folder, transcribed_by
-from senone.errors import SenoneError
+from senone.errors import SenoneError, some
 
 
 def read_corpus(path: Path, channel: int | None = None, transcripts: bool = True) -> Corpus:
@@ -14,6 +14,10 @@ def read_corpus(path: Path, channel: int | None = None, transcripts: bool = True
     if not path.is_dir():
         raise SenoneError("is a file, but a corpus is a folder" if path.exists() else "no such folder", path)
     corpus = read_data_dir(path, channel) if is_data_dir(path) else read_folder(path, channel, transcripts)
+    if not corpus.utterances and corpus.skipped:
+        raise SenoneError(f"has no usable utterance: {some((f'{k}: {v}' for k, v in corpus.skipped.items()), 3)}", path)
+    if not corpus.utterances and is_data_dir(path):
+        raise SenoneError("is empty", path / ("segments" if (path / "segments").exists() else "wav.scp"))
     if not corpus.utterances:
         raise SenoneError("holds no audio: expected a wav.scp, or audio files such as .wav or .flac", path)
     return corpus
@@ -50,6 +54,8 @@ def read_references(path: Path) -> tuple[dict[str, str], dict[str, str]]:
     """The transcript and the speaker of each utterance of a corpus, or of a file of `id words...` lines."""
     text = path / "text" if (path / "text").is_file() else path
     if text.is_dir():
-        utterances = read_corpus(path).transcribed().utterances
+        corpus = read_corpus(path).transcribed()
+        report_skipped(corpus.skipped)
+        utterances = corpus.utterances
         return {u.id: u.text or "" for u in utterances}, {u.id: u.speaker for u in utterances}
     return read_texts(text), read_speakers(text.parent)

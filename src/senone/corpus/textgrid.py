@@ -1,32 +1,49 @@
 """Praat's TextGrid files, reduced to tiers of labelled intervals."""
 
-from collections.abc import Mapping, Sequence
+import codecs
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from senone.errors import SenoneError
-from senone.io.files import replacing
+from senone.io.files import read_bytes, replacing
 
 Interval = tuple[float, float, str]
+
+# Praat itself reads only the strings and the free-standing numbers, which makes its long and short formats one.
+# (praatio's reader goes by the layout: it drops a last interval with no newline, and trips over some labels.)
+_VALUE = re.compile(r'"((?:[^"]|"")*)"|![^\n]*|(?<![^\s=])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\S)')
+
+
+def _values(text: str) -> Iterator[str | float]:
+    for match in _VALUE.finditer(text):
+        if match.lastindex:
+            yield match[1].replace('""', '"') if match.lastindex == 1 else float(match[2])
 
 
 def read_textgrid(path: Path) -> dict[str, list[Interval]]:
     """The labelled intervals of each interval tier."""
-    from praatio import textgrid
-    from praatio.utilities.errors import PraatioException
-
+    content = read_bytes(path)
     try:
-        grid = textgrid.openTextgrid(
-            str(path), includeEmptyIntervals=False, reportingMode="silence", duplicateNamesMode="rename"
-        )
+        values = _values(content.decode("utf-16" if content[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8"))
     except UnicodeError:
         raise SenoneError("is neither UTF-8 nor UTF-16 text: save it as one of them", path) from None
-    except (PraatioException, ValueError, LookupError, AttributeError, TypeError) as error:
-        raise SenoneError(f"is not a TextGrid in Praat's long or short text format ({error})", path) from None
-    return {
-        tier.name: [(start, end, label) for start, end, label in tier.entries if label.strip()]
-        for tier in grid.tiers
-        if isinstance(tier, textgrid.IntervalTier)
-    }
+
+    def take(*kinds: type) -> list:
+        found = [next(values, None) for _ in kinds]
+        if not all(map(isinstance, found, kinds)):
+            raise SenoneError("is truncated, or is not a TextGrid in Praat's long or short text format", path)
+        return found
+
+    tiers: dict[str, list[Interval]] = {}
+    for _ in range(int(min(take(str, str, float, float, float)[-1], len(content)))):
+        kind, name, _, _, count = take(str, str, float, float, float)
+        shape = (float, float, str) if kind == "IntervalTier" else (float, str)
+        entries = [take(*shape) for _ in range(int(min(count, len(content))))]
+        if kind == "IntervalTier":
+            name = f"{name} {len(tiers) + 1}" if name in tiers else name
+            tiers[name] = [(start, end, label.strip()) for start, end, label in entries if label.strip()]
+    return tiers
 
 
 def write_textgrid(path: Path, tiers: Mapping[str, Sequence[Interval]], duration: float) -> None:

@@ -12,6 +12,8 @@ from senone.gmm.estimation import MixtureStats, posteriors
 from senone.gmm.mixtures import Mixtures
 from senone.runtime.jit import summing_kernel
 
+MIN_FMLLR_FRAMES = 500
+
 _BLOCK = 512
 _FMLLR_SWEEPS, _MLLT_SWEEPS = 40, 200
 
@@ -62,7 +64,7 @@ class TransformStats:
         full[:, rows, columns] = full[:, columns, rows] = self.packed
         return full
 
-    def fmllr(self, min_count: float = 500) -> np.ndarray | None:
+    def fmllr(self, min_count: float = MIN_FMLLR_FRAMES) -> np.ndarray | None:
         """The transform [dim, dim + 1], or None where there are too few frames for one."""
         return _solve(self.count, self.linear, self._quadratic(), _FMLLR_SWEEPS) if self.count >= min_count else None
 

@@ -83,6 +83,8 @@ def prepare_lang(dictionary: Dictionary, folder: Path, options: LangOptions) -> 
     questions += [[p + mark for group in dictionary.speech_groups for p in group] for mark in marks]
     questions += [[p + mark for p in bare_silences] for mark in ["", *marks] if marks]
     write_table("extra_questions", questions)
+    for stale in folder.glob("phones/word_boundary.*"):
+        stale.unlink()
     if marks:
         kinds = ([p, "nonword" if p in bare_silences else POSITIONS[p[-2:]]] for p in silences + speech)
         write_table("word_boundary", kinds, slice(1))

@@ -47,3 +47,17 @@ def convert(alignment: np.ndarray, old: TransitionModel, new: TransitionModel, t
     states = new.states_of(spans.windows(tree.width, tree.centre), tree)
     new_state = states[spans.phone_of_frame(), old.hmm_state[alignment]]
     return (new.arcs.first_id[new_state] + alignment - old.arcs.first_id[old.state[alignment]]).astype(np.int32)
+
+
+def is_path(alignment: np.ndarray, model: TransitionModel) -> bool:
+    """Whether `alignment` is a way through the model's HMMs, as one made by another model is not."""
+    if not len(alignment) or not 0 < alignment.min() <= alignment.max() <= model.num_ids:
+        return False
+    loops, moves = model.is_loop[alignment], alignment[~model.is_loop[alignment]]
+    following = model.arcs.next_state[moves[:-1]]
+    return bool(
+        not loops[0]
+        and (model.arcs.loop_id[alignment[:-1]] == alignment[1:])[loops[1:]].all()
+        and (model.hmm_state[moves[1:]] == following.clip(0)).all()
+        and (model.phone[moves[1:]] == model.phone[moves[:-1]])[following != LEAVES_PHONE].all()
+    )

@@ -52,6 +52,12 @@ class Topology:
     def has_loop_pdfs(self) -> bool:
         return any(s.forward_class != s.loop_class for hmm in set(self.hmms.values()) for s in hmm)
 
+    def shapes(self) -> dict[int, list]:
+        """All but the probabilities."""
+        return {
+            phone: [(*s[:2], [target for target, _ in s.transitions]) for s in hmm] for phone, hmm in self.hmms.items()
+        }
+
     def num_classes(self, phone: int) -> int:
         return 1 + max(max(state[:2]) for state in self.hmms[phone])
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import re
 import threading
 from collections.abc import Iterator
@@ -56,13 +57,15 @@ class Audio:
     @classmethod
     def from_array(cls, values: np.ndarray, rate: float) -> "Audio":
         """From [samples] or [samples, channels] (or the transpose): floats within ±1, int16 or int32."""
-        if rate != int(rate) or not LOWEST_RATE <= rate <= HIGHEST_RATE:
-            raise SenoneError(f"the sample rate must be a whole number of Hz, not {rate}")
+        if np.ndim(rate) or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate != int(rate):
+            raise SenoneError(f"the sample rate must follow the samples, and be a whole number of Hz, not {rate}")
         values = np.asarray(values)
         if values.ndim == 2 and 0 < values.shape[0] <= _MOST_CHANNELS < values.shape[1]:
             values = values.T
         if values.ndim not in (1, 2) or (values.ndim == 2 and values.shape[1] > _MOST_CHANNELS):
             raise SenoneError(f"audio must be [samples] or [samples, channels], not {values.shape}")
+        if values.dtype == np.int32 and 0 < np.abs(values).max(initial=0) <= FULL_SCALE:
+            raise SenoneError("these int32 samples are on the scale of int16: convert them to that type")
         if values.dtype.kind == "f":
             scale = 1.0
         elif values.dtype in (np.int16, np.int32):
@@ -101,6 +104,8 @@ class AudioSource:
                 length = sound.frames / sound.samplerate
                 raise SenoneError(f"the segment starts at {start:g} s, but the audio ends at {length:g} s")
             last = sound.frames if end is None else min(sound.frames, round(end * sound.samplerate))
+            if last <= first:
+                raise SenoneError(f"the segment from {start:g} to {end:g} s is empty")
             if first:
                 sound.seek(first)
             blocks = [self._block(sound, min(_BLOCK_SAMPLES, last - first))]
@@ -148,7 +153,7 @@ class AudioSource:
         try:
             if isinstance(stored, Path) and not stored.is_file():
                 raise SenoneError("is a folder, not audio" if stored.is_dir() else "no such file")
-            with soundfile.SoundFile(stored if isinstance(stored, Path) else io.BytesIO(stored)) as sound:
+            with soundfile.SoundFile(os.fsencode(stored) if isinstance(stored, Path) else io.BytesIO(stored)) as sound:
                 if _is_truncated(sound, stored):
                     raise SenoneError("is truncated: it holds less audio than its header says")
                 if not LOWEST_RATE <= sound.samplerate <= HIGHEST_RATE:

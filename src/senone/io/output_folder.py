@@ -8,6 +8,7 @@ from typing import Self
 
 from senone.errors import SenoneError, some
 from senone.io.files import digest
+from senone.runtime.progress import log
 
 _LEDGER = ".senone-written"
 
@@ -50,4 +51,5 @@ class OutputFolder:
     def discard(self, path: Path) -> None:
         """Remove an earlier run's result that this run has nothing to replace with."""
         if path.is_file() and self._entry(path) in self._ours:
+            log.warning("removed %s, which no longer has a result behind it", path)
             path.unlink()

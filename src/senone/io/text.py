@@ -28,7 +28,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     with open_output(path) as stream:
-        stream.writelines(f"{line}\n".encode() for line in lines)
+        stream.writelines(f"{line}\n".encode(errors="surrogateescape") for line in lines)
 
 
 def split_words(text: str) -> list[str]:

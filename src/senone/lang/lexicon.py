@@ -11,6 +11,7 @@ from senone.lang.symbols import EPSILON, SENTENCE_END, SENTENCE_START, is_disamb
 
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d+)?|\.\d+")
+_NOT_A_PHONE = re.compile(r"\d+[.,]\d+|/[^/]+/?")
 _COMMENT_STARTS = (";;", "##", "# ")
 
 
@@ -34,6 +35,13 @@ def read_lexicon(path: Path) -> list[Pronunciation]:
     rows = []
     for number, line in read_lines(path):
         fields = split_words(line)
+        word, tab, rest = line.partition("\t")
+        if (
+            tab
+            and len(word.split()) > 1 < len(rest.split())
+            and not ("#" in line or line.startswith(";;") or _NUMBER.fullmatch(word.split()[1]))
+        ):
+            raise SenoneError(f"a word can't hold a space: write {'_'.join(word.split())}", path, number)
         if fields and fields != ["#"] and not line.startswith(_COMMENT_STARTS):
             rows.append((number, fields[: fields.index("#", 1)] if "#" in fields[1:] else fields))
     if not rows:
@@ -44,6 +52,12 @@ def read_lexicon(path: Path) -> list[Pronunciation]:
         for n in (0, 1, 4)
         if all(len(f) > n + 1 and all(map(_NUMBER.fullmatch, f[1 : n + 1])) for _, f in rows) or not n
     )
+    if any(len(fields) > 2 and _NUMBER.fullmatch(fields[1]) and not fields[1].isdigit() for _, fields in rows):
+        rows = [(n, [f[0], "1.0", *f[2:]] if f[1:2] == ["1"] and len(f) > 2 else f) for n, f in rows]
+    if len(rows) > 20 and sum("," in fields[0][1:-1] or ";" in fields[0][1:-1] for _, fields in rows) > len(rows) / 2:
+        raise SenoneError(
+            "seems to part words from phones by commas or semicolons: use spaces or tabs", path, rows[0][0]
+        )
 
     entries: dict[tuple[str, tuple[str, ...]], Pronunciation] = {}
     for number, (written, *fields) in rows:
@@ -56,6 +70,12 @@ def read_lexicon(path: Path) -> list[Pronunciation]:
             raise SenoneError(f"{word} has no phones: expected a word, then phones parted by spaces", path, number)
         if not 0 < probability <= 1:
             raise SenoneError(f"the probability of {word} must be above 0 and at most 1", path, number)
+        if odd := next(filter(_NOT_A_PHONE.fullmatch, phones), None):
+            raise SenoneError(
+                f"{odd} is no phone: expected a word, maybe a probability such as 0.5, then phones parted by spaces",
+                path,
+                number,
+            )
         if any(phone == EPSILON or is_disambiguation(phone) for phone in phones):
             raise SenoneError(f"{word} has a reserved symbol among its phones", path, number)
         pauses = Pauses(*map(float, fields[1:4])) if count == 4 else None

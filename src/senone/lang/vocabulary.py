@@ -9,6 +9,7 @@ from senone.io.text import split_words
 from senone.lang.symbols import EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable, is_disambiguation
 
 _JOINERS = re.compile(r"[-/_\u2012-\u2015\u2026,;:]+|\.{2,}")
+_DASHES = re.compile(r"[-\u2012-\u2015]")
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 _SPOKEN_MARKS = "%&@#"  # punctuation to Unicode, but words to a reader
 
@@ -27,8 +28,13 @@ def strip_punctuation(token: str, keep: str = "") -> str:
 
 
 def plain_words(text: str) -> list[str]:
-    """The words of `text` without case or punctuation: what is compared in scoring."""
-    return [word for token in split_words(text) if (word := strip_punctuation(token).casefold())]
+    """The words of `text` without case, punctuation or hyphens: what is compared in scoring."""
+    parts = (
+        part
+        for token in split_words(text)
+        for part in ([token] if _BRACKETED.fullmatch(token) else _DASHES.split(token))
+    )
+    return [word for part in parts if (word := strip_punctuation(part).casefold())]
 
 
 class Vocabulary:

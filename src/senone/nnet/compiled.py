@@ -4,7 +4,6 @@ import hashlib
 from functools import cached_property
 from pathlib import Path
 
-from senone import __version__
 from senone.errors import SenoneError
 from senone.hmm.transitions import TransitionModel
 from senone.io.cache import cached
@@ -38,7 +37,9 @@ class NetworkFile:
 
     @cached_property
     def _digest(self) -> str:
-        return hashlib.sha256(self._content).hexdigest()
+        """Of the model, and of the code that compiles it."""
+        sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+        return " ".join(hashlib.sha256(content).hexdigest() for content in (self._content, b"".join(sources)))
 
     def compiled(self, stride: int, extra_left: int = 0, extra_right: int = 0) -> CompiledNetwork:
         """A network whose outputs are log-likelihoods, up to a constant for each frame."""
@@ -54,7 +55,7 @@ class NetworkFile:
                 raise SenoneError(str(error), self.path) from None
 
         if request not in self._compiled:
-            network = CompiledNetwork(cached(f"{__version__} {self._digest} {request}".encode(), ".onnx", export))
+            network = CompiledNetwork(cached(f"{self._digest} {request}".encode(), ".onnx", export))
             if network.layout.output_dim != self.transitions.num_pdfs:
                 sizes = (
                     f"{network.layout.output_dim} outputs, but its transition model has {self.transitions.num_pdfs} "

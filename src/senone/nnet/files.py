@@ -46,7 +46,7 @@ def _read_component(reader: Reader) -> Component:
     kind = reader.token().strip("<>")
     reader.check(kind in LOWERINGS, f"the component {kind[:60]} is not supported")
     fields: dict[str, Any] = {}
-    while (token := reader.token()) != f"</{kind}>":
+    while (token := reader.token()) not in (f"</{kind}>", f"<{kind}>"):  # old versions left out one slash
         reader.check(token.startswith("<") and token.endswith(">"), f"{kind} is damaged")
         name = token[1:-1]
         stored = _type_of(kind, name)

@@ -18,38 +18,77 @@ from torch import Tensor
 
 from senone.nnet.primitives import Op
 from senone.nnet.torch_backend import TorchNetwork
+from senone.runtime.jit import helper, summing_kernel
+from senone.runtime.lanes import WIDTH, load, store
+
+_PIVOTS = 4
 
 
-def _gram(rows: Tensor) -> Tensor:
-    values = rows.numpy()
-    return torch.from_numpy(values @ values.T)  # NumPy computes only one triangle
+@helper
+def _invert(a: np.ndarray) -> None:
+    """Gauss-Jordan in place, a few pivots at a time, so that each pass over the matrix does several products."""
+    size = len(a)
+    for first in range(0, size, _PIVOTS):
+        for pivot in range(first, first + _PIVOTS):
+            factor, a[pivot, pivot] = np.float32(1) / a[pivot, pivot], 1
+            for k in range(0, size, WIDTH):
+                store(a, pivot * size + k, load(a, pivot * size + k) * factor)
+            for row in range(first, first + _PIVOTS):
+                if row != pivot:
+                    factor, a[row, pivot] = a[row, pivot], 0
+                    for k in range(0, size, WIDTH):
+                        store(a, row * size + k, load(a, row * size + k) - factor * load(a, pivot * size + k))
+        for row in range(size):
+            if not first <= row < first + _PIVOTS:
+                factors = a[row, first], a[row, first + 1], a[row, first + 2], a[row, first + 3]
+                for pivot in range(first, first + _PIVOTS):
+                    a[row, pivot] = 0
+                for k in range(0, size, WIDTH):
+                    values = load(a, row * size + k)
+                    for index in range(_PIVOTS):
+                        values = values - factors[index] * load(a, (first + index) * size + k)
+                    store(a, row * size + k, values)
+
+
+@summing_kernel
+def _precondition(gram: np.ndarray, constant: int, dim: int, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    """P such that X̂ = P X, and the norms of X̂'s rows, from X Xᵀ less the `constant` that a column of ones adds."""
+    count, energy = len(gram), 1e-20
+    for i in range(count):
+        energy += gram[i, i] + constant
+    # In units of β: R = (I + K)⁻¹, and row i of R X has the squared norm (R K R)_ii = R_ii - |R_i|².
+    to_units, size = np.float32(count * dim / (alpha * max(count - 1, 1) * energy)), -(-count // WIDTH) * WIDTH
+    inverse, norms, total = np.zeros((size, size), np.float32), np.empty(count), 1e-40
+    for i in range(size):
+        for j in range(count if i < count else 0):
+            inverse[i, j] = (gram[i, j] + np.float32(constant)) * to_units
+        inverse[i, i] += 1
+    _invert(inverse)
+    for i in range(count):
+        square = np.float32(0)
+        for j in range(size):
+            square += inverse[i, j] * inverse[i, j]
+        norms[i] = np.sqrt(max(inverse[i, i] - square, 0.0) / to_units) / inverse[i, i]
+        total += norms[i] * norms[i]
+    for i in range(count):
+        factor = np.float32(np.sqrt(energy / total) / inverse[i, i])
+        norms[i] *= np.sqrt(energy / total)
+        for j in range(size):
+            inverse[i, j] *= factor
+    return inverse[:count, :count], norms
 
 
 def preconditioned_gradient(inputs: Tensor, derivatives: Tensor, alpha: float, limit: float) -> tuple[Tensor, Tensor]:
     """For the matrix and the bias. The sum of |x̂_i| |d̂_i|, which bounds their norm, is held to `limit` (0 for none)."""
-    count = len(inputs)
-    grams = torch.stack([_gram(inputs) + 1, _gram(derivatives)])  # the bias is an input that is always 1
-    energies = grams.diagonal(dim1=1, dim2=2).sum(1, keepdim=True).clamp_(min=1e-20)
-    # In units of β: R = (I + K)⁻¹, and row i of H X has the squared norm (R K R)_ii = R_ii - |R_i|², up to a constant.
-    dims = torch.tensor([[inputs.shape[1] + 1], [derivatives.shape[1]]])
-    to_units = count * dims / (alpha * max(count - 1, 1) * energies)
-    grams *= to_units[..., None]
-    grams.diagonal(dim1=1, dim2=2).add_(1)
-    inverses = _inverse(grams)
-    own = inverses.diagonal(dim1=1, dim2=2)
-    norms = ((own - inverses.square().sum(2)).clamp_(min=0) / to_units).sqrt_() / own
-    restore = energies.sqrt() / norms.norm(dim=1, keepdim=True).clamp_(min=1e-20)
-    change = float((norms * restore).prod(0).sum())
-    factors = (restore / own).prod(0) * (min(1, limit / change) if limit and change else 1)
-    mixing = (inverses[1] * factors) @ inverses[0]
+    right, input_norms = _precondition((inputs @ inputs.T).numpy(), 1, inputs.shape[1] + 1, float(alpha))
+    left, output_norms = _precondition((derivatives @ derivatives.T).numpy(), 0, derivatives.shape[1], float(alpha))
+    mixing = torch.from_numpy(left).T @ torch.from_numpy(right)
+    if 0 < limit < (change := float(input_norms @ output_norms)):
+        mixing *= limit / change
     if inputs.shape[1] < derivatives.shape[1]:
         return derivatives.T @ (mixing @ inputs), derivatives.T @ mixing.sum(1)
     mixed = mixing.T @ derivatives
     return mixed.T @ inputs, mixed.sum(0)
-
-
-def _inverse(matrices: Tensor) -> Tensor:
-    return torch.cholesky_inverse(torch.linalg.cholesky_ex(matrices)[0])
 
 
 class _Preconditioned(torch.autograd.Function):

@@ -18,6 +18,8 @@ class Task(NamedTuple):
     audio: Callable[[], Audio]
     search: Callable[[Scorer], Path]
     """Decodes or aligns. It may call the scorer more than once."""
+    rough_search: Callable[[Scorer], Path]
+    """The same, or a quicker one that is good enough to adapt a model by."""
 
 
 class Found(NamedTuple):

@@ -27,7 +27,7 @@ class AlignmentFiles:
     def __init__(self, folder: Path, utterances: Sequence[Utterance], format: str, overwrite: bool = False):
         self._format, self._missing = format, Counter(utterance.recording.id for utterance in utterances)
         self._aligned: dict[str, Aligned] = defaultdict(list)
-        self._paths = {}
+        self._paths, self._any_aligned = {}, False
         for recording in {utterance.recording.id: utterance.recording for utterance in utterances}.values():
             # An id from wav.scp can hold anything, and must not lead out of the folder.
             name = recording.stem or "".join(quote(c, "") if c in "%/\\" else c for c in recording.id)
@@ -39,12 +39,13 @@ class AlignmentFiles:
         return self
 
     def __exit__(self, failure: object, *details: object) -> None:
-        for name in list(self._missing) if failure is None else ():
+        # Where nothing at all was aligned, the fault is likelier this run's than the earlier results'.
+        for name in list(self._missing) if failure is None and self._any_aligned else ():
             self._write(name)
         self._folder.__exit__()
 
     def add(self, utterance: Utterance, transcript: Transcript) -> None:
-        name = utterance.recording.id
+        name, self._any_aligned = utterance.recording.id, True
         self._aligned[name].append((utterance, in_recording(utterance, transcript)))
         self._missing[name] -= 1
         if not self._missing[name]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +12,7 @@ from senone.fst.files import read_fst
 from senone.gmm.model import GmmModel
 from senone.graph.lang import Lang
 from senone.hmm.tree import Tree
+from senone.io.audio import Audio
 from senone.io.kaldi import read_object
 from senone.io.text import read_integers
 from senone.lang.symbols import SymbolTable, check_phones_compatible
@@ -18,18 +20,18 @@ from senone.lang.vocabulary import Token
 from senone.lattice.word_times import WordBoundaries
 from senone.nnet.compiled import NetworkFile
 from senone.options import flag
-from senone.recognize.acoustics import Acoustics, Found
+from senone.recognize.acoustics import Acoustics, Found, Task
 from senone.recognize.gmm_acoustics import GmmAcoustics
 from senone.recognize.layout import Layout
 from senone.recognize.network_acoustics import NetworkAcoustics, ScoringOptions
 from senone.recognize.online_setup import SilenceWeighting, read_feature_config
 from senone.recognize.results import Transcript, timed
 from senone.runtime.progress import log
-from senone.search import search
 from senone.search.checks import check_graph
 from senone.search.forced import AlignOptions, ForcedAligner
 from senone.search.graph import SearchGraph
 from senone.search.scorers import network_scorer
+from senone.search.search import Path as SearchPath
 from senone.search.search import Scorer, Search, SearchOptions
 
 _DECODING = {"beam": 15, "max_active": 7000}
@@ -37,8 +39,14 @@ _CHAIN_SCALES = {"acoustic_scale": 1, "self_loop_scale": 1}
 
 
 class Job(NamedTuple):
-    search: Callable[[Scorer], search.Path]
+    """What is to be done with one utterance: see `Task`."""
+
+    search: Callable[[Scorer], SearchPath]
+    rough_search: Callable[[Scorer], SearchPath]
     transcript: Callable[[Found], Transcript]
+
+    def on(self, audio: Callable[[], Audio]) -> Task:
+        return Task(audio, self.search, self.rough_search)
 
 
 class Engine(Protocol):
@@ -99,12 +107,15 @@ class Decoder:
         folder, transitions = parts.layout.graph, parts.file.transitions
         parts.check_phones(folder)
         self.options = SearchOptions.among(_DECODING | parts.scales | parts.layout.settings | parts.options)
+        self.rough_options = self.options.but(
+            beam=self.options.beam * 0.8, max_active=min(self.options.max_active, 2000)
+        )
         self.words, self.boundaries = SymbolTable.read(folder / "words.txt"), WordBoundaries(folder)
         fst = read_fst(folder / "HCLG.fst")
         check_graph(fst, transitions, self.words, self.boundaries.positions, folder)
         self.graph, self.acoustics = SearchGraph.of(fst, transitions.pdf), parts.acoustics(decoding=True)
 
-    def best_path(self, scorer: Scorer, options: SearchOptions | None = None) -> search.Path:
+    def best_path(self, scorer: Scorer, options: SearchOptions | None = None) -> SearchPath:
         scorer(decoding := Search(self.graph, options or self.options))
         if (path := decoding.best_path()) is None:
             raise UtteranceError("no path through the graph is as long as the audio")
@@ -123,7 +134,7 @@ class Decoder:
         )
 
     def job(self, text: str | None) -> Job:
-        return Job(self.best_path, self.transcript)
+        return Job(self.best_path, partial(self.best_path, options=self.rough_options), self.transcript)
 
 
 class Aligner:
@@ -146,6 +157,8 @@ class Aligner:
                 layout.am / "tree",
             )
         options = AlignOptions.among(scales | parts.options)
+        if self.lang.lexicon.arcs["olabel"].max(initial=0) > max(self.lang.words.ids.values(), default=0):
+            raise SenoneError("lacks words that L.fst has: it is from another folder", layout.lang / "words.txt")
         self._forced = ForcedAligner(self.lang.lexicon, tree, self.acoustics.transitions, options)
         self.vocabulary, self.boundaries = self.lang.vocabulary, WordBoundaries(layout.lang)
         self.unknown_words: Counter[str] = Counter()
@@ -154,20 +167,25 @@ class Aligner:
         tokens, acoustics = self.vocabulary.tokens(text or ""), self.acoustics
         self.unknown_words.update(self.vocabulary.unknown_among(tokens))
         words = [word for token in tokens for word in token.words]
-        return Job(
-            lambda scorer: self._forced.align(self._forced.graph(words), scorer),
-            lambda found: timed(
-                found.path,
-                tokens,
-                acoustics.transitions,
-                self.boundaries,
-                acoustics.frame_seconds,
-                found.duration,
-            ),
-        )
+
+        def align(scorer: Scorer) -> SearchPath:
+            return self._only_listen(scorer) if text is None else self._forced.align(self._forced.graph(words), scorer)
+
+        def transcript(found: Found) -> Transcript:
+            step = acoustics.frame_seconds
+            return timed(found.path, tokens, acoustics.transitions, self.boundaries, step, found.duration)
+
+        return Job(align, align, transcript)
+
+    def _only_listen(self, scorer: Scorer) -> SearchPath:
+        """Audio with no transcript still tells the model about its speaker."""
+        scorer(Search(self._forced.graph([]), SearchOptions()))
+        raise UtteranceError("has no transcript")
 
     def report_unknown_words(self) -> None:
-        if unknown := [word for word, _ in self.unknown_words.most_common()]:
+        """Warn of those met since the last report."""
+        counts, self.unknown_words = self.unknown_words, Counter()
+        if unknown := [word for word, _ in counts.most_common()]:
             log.warning(
                 "%d words are not in the lexicon, and were aligned as noise: %s",
                 len(unknown),

@@ -1,6 +1,7 @@
 """Recognition with a GMM: CMVN over the speaker's utterances and, for a speaker-adapted model, two passes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from senone.features.context import Transform
 from senone.features.options import FeatureOptions
 from senone.features.spectral import compute_features
 from senone.gmm.model import GmmModel
-from senone.gmm.transforms import TransformStats, compose_affine
+from senone.gmm.transforms import MIN_FMLLR_FRAMES, TransformStats, compose_affine
 from senone.recognize.acoustics import Acoustics, Found, Outcome, Task
 from senone.search.scorers import gmm_scorer
 from senone.search.search import Path, Scorer
@@ -48,20 +49,20 @@ class GmmAcoustics(Acoustics):
         frames = {index: model.front_end.apply(values, stats) for index, values in raw.items()}
         paths: dict[int, Path] = {}
 
-        def search_all(scorer_of: Callable[[np.ndarray], Scorer]) -> None:
+        def search_all(scorer_of: Callable[[np.ndarray], Scorer], rough: bool = False) -> None:
             for index, values in frames.items():
                 try:
-                    paths[index] = tasks[index].search(scorer_of(values))
+                    paths[index] = (tasks[index].rough_search if rough else tasks[index].search)(scorer_of(values))
                 except UtteranceError as error:
                     failed[index] = error
 
-        transform = None
-        if model.unadapted or not self._second_pass:
-            search_all(lambda values: gmm_scorer(model.unadapted or model.mixtures, values))
-        if model.unadapted and (transform := self._fmllr(frames, paths)) is not None:
-            frames = {index: Transform(model.mixtures.dim, transform).push(values) for index, values in frames.items()}
-        if self._second_pass or transform is not None:
-            search_all(self._second_pass or (lambda values: gmm_scorer(model.mixtures, values)))
+        mixtures = model.unadapted or model.mixtures
+        if model.unadapted and sum(map(len, frames.values())) >= MIN_FMLLR_FRAMES:
+            search_all(partial(gmm_scorer, mixtures), rough=True)
+            if (transform := self._fmllr(frames, paths)) is not None:
+                frames = {index: Transform(mixtures.dim, transform).push(values) for index, values in frames.items()}
+                mixtures = model.mixtures
+        search_all(self._second_pass or partial(gmm_scorer, mixtures))
         return (Found(paths[i], durations[i]) if i in paths else failed[i] for i in range(len(tasks)))
 
     def _fmllr(self, frames: dict[int, np.ndarray], paths: dict[int, Path]) -> np.ndarray | None:

@@ -12,7 +12,7 @@ from senone.corpus.corpus import Utterance, by_speaker
 from senone.errors import SenoneError, UtteranceError
 from senone.io.audio import Audio, AudioSource
 from senone.io.files import StrPath
-from senone.recognize.acoustics import Found, Task
+from senone.recognize.acoustics import Found
 from senone.recognize.engines import Aligner, Decoder, Engine, Parts
 from senone.recognize.layout import Layout
 from senone.recognize.results import Transcript
@@ -52,7 +52,9 @@ class Model:
         """The times of the words and phones of `text` in `audio`. Words keep the form they were written in."""
         if not isinstance(text, str):
             raise SenoneError(f"the text must be a string of words, not {type(text).__name__}")
-        return _one(self.aligner, _as_audio(audio, sample_rate), text)
+        transcript = _one(self.aligner, _as_audio(audio, sample_rate), text)
+        self.aligner.report_unknown_words()
+        return transcript
 
 
 def load(path: StrPath, graph: StrPath | None = None, lang: StrPath | None = None, **options: Any) -> Model:
@@ -73,7 +75,7 @@ def process(
         run: list[Utterance],
     ) -> list[tuple[Utterance, Found | UtteranceError, Callable[[Found], Transcript]]]:
         jobs = [engine.job(utterance.text) for utterance in run]
-        tasks = [Task(utterance.audio, job.search) for utterance, job in zip(run, jobs, strict=True)]
+        tasks = [job.on(utterance.audio) for utterance, job in zip(run, jobs, strict=True)]
         done = []
         for utterance, job, outcome in zip(run, jobs, engine.acoustics.run(tasks), strict=True):
             done.append((utterance, outcome, job.transcript))
@@ -93,7 +95,7 @@ def transcripts(engine: Engine, utterances: Sequence[Utterance], workers: Worker
 
 def _one(engine: Engine, audio: Audio, text: str | None) -> Transcript:
     job = engine.job(text)
-    (outcome,) = engine.acoustics.run([Task(lambda: audio, job.search)])
+    (outcome,) = engine.acoustics.run([job.on(lambda: audio)])
     if isinstance(outcome, UtteranceError):
         raise outcome
     return job.transcript(outcome)

@@ -91,6 +91,7 @@ def _prepare(name: str, lang: Path, folders: list[Path], options: PrepareOptions
     if (conf / name).exists():
         copy(conf / name, conf / f"{name}.bak")
     write_config(conf / name, settings)
+    Model(Layout(out), {}).parts.acoustics(decoding=True)  # refuses features that don't fit the model
 
 
 def prepare_nnet2(lang: Path, extractor: Path, src: Path, dir: Path | None = None, *, options: PrepareOptions) -> None:
@@ -117,7 +118,7 @@ def align(
     name, config = f"{options.iter}.mdl", src / "conf" / _NNET2_CONFIG
     require_files(src / "tree", src / name, data / "wav.scp", data / "text", lang / "L.fst", lang / "oov.int", config)
     aligner = Model(Layout(src, lang=lang, name=name), dict(options.alignment())).aligner
-    corpus = read_data_dir(data).transcribed()
+    corpus = read_data_dir(data)
     alignments, failed = {}, dict(corpus.skipped)
     for utterance, outcome, _ in process(aligner, corpus.utterances, workers, run_length=None):
         if isinstance(outcome, UtteranceError):

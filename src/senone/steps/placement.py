@@ -17,6 +17,7 @@ class Placement(Options):
     parallel_opts: str = ""
     io_opts: str = ""
     use_gpu: str = "no"
+    use_graphs: bool = False
 
     @field_validator("cmd")
     @classmethod

@@ -8,7 +8,7 @@ import numpy as np
 
 from senone.corpus.splitting import split_speakers
 from senone.errors import SenoneError
-from senone.hmm.alignment import PhoneSpans, split_phones
+from senone.hmm.alignment import PhoneSpans, is_path, split_phones
 from senone.hmm.transitions import TransitionModel
 from senone.io.kaldi import Reader, Writer, read_object
 from senone.io.tables import read_ark, write_ark
@@ -30,8 +30,8 @@ def read_by_job(folder: Path, pattern: str, parser: Callable[[Reader], T]) -> di
 
 def read_alignments(folder: Path, model: TransitionModel) -> dict[str, np.ndarray]:
     alignments = read_by_job(folder, "ali.{}.gz", Reader.table_integers)
-    if any(len(ids) and not 0 < ids.min() <= ids.max() <= model.num_ids for ids in alignments.values()):
-        raise SenoneError("its alignments were not made by its model", folder)
+    if wrong := next((key for key, ids in alignments.items() if not is_path(ids, model)), None):
+        raise SenoneError(f"the alignment of {wrong} was not made by the model beside it", folder)
     return alignments
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from senone.features.context import SpliceOptions
 from senone.graph.prepare_lang import LangOptions, prepare_lang
@@ -12,7 +13,7 @@ from senone.training.alignments import read_phone_spans
 from senone.training.dataset import Dataset
 from senone.training.features import read_skipped
 from senone.training.gmm_options import AlignSiOptions, DeltasOptions, LdaMlltOptions, MonoOptions, SatOptions
-from senone.training.gmm_stages import Rung, align_si, train_deltas, train_lda_mllt, train_mono, train_sat
+from senone.training.gmm_stages import Rung, align_si, extend_sat, train_deltas, train_lda_mllt, train_mono, train_sat
 from senone.training.run import Run
 from senone.training.workspace import Output
 
@@ -20,15 +21,24 @@ _MONO_FRAMES = 200_000
 _MODEL_FILES = ("final.mdl", "final.alimdl", "final.mat", "tree", "cmvn_opts", "splice_opts", "phones.txt")
 
 
-def gmm_ladder(run: Run) -> Output:
-    """Monophones, triphones, LDA+MLLT, then speaker-adapted training. The last rung's folder has alignments too."""
-    data, sizes = run.data, run.sizes
+class Ladder(NamedTuple):
+    final: Output
+    """Trained on everything, with the alignments of everything."""
+    without_held_out: Output
+    """With the same tree."""
 
-    def rung(out: Path, subset: Dataset = data) -> Rung:
+
+def gmm_ladder(run: Run) -> Ladder:
+    """Monophones, triphones, LDA+MLLT, then speaker-adapted training."""
+    data, sizes, held_out = run.data, run.sizes, {utterance.id for utterance in run.held_out}
+
+    def rung(out: Path, subset: Dataset) -> Rung:
         return Rung(subset, run.lang, out, run.workers)
 
-    def climb(name: str, stage: Callable[..., None], source: Output, *settings: object) -> Output:
-        return run.stage(name, lambda out: stage(rung(out), source.folder, *settings), run.data_key, source, *settings)
+    def climb(name: str, stage: Callable[..., None], source: Output, *settings: object, on: Dataset = data) -> Output:
+        return run.stage(
+            name, lambda out: stage(rung(out, on), source.folder, *settings), run.data_key, source, *settings
+        )
 
     # A flat start finds its way best through short utterances.
     short = data.first_frames(_MONO_FRAMES, order=lambda item: item.num_frames)
@@ -48,10 +58,12 @@ def gmm_ladder(run: Run) -> Output:
         mllt_iters=(2, 4, 7), splice_opts=SpliceOptions(left_context=3, right_context=3)
     )
     last = climb("tri2", train_lda_mllt, last, *smaller, rotated)
-    adapted = SatOptions(num_iters=20, max_iter_inc=14, realign_iters=(8, 17), fmllr_iters=(2, 5, 10))
-    last = climb("tri3", train_sat, last, sizes.leaves, sizes.gaussians, adapted)
-    run.skipped.update(read_skipped(last.folder))
-    return last
+    adapted = SatOptions(num_iters=18, max_iter_inc=14, realign_iters=(9,), fmllr_iters=(2, 5, 10))
+    rest = data.where(lambda item: item.id not in held_out)
+    last = climb("tri3", train_sat, last, sizes.leaves, sizes.gaussians, adapted, on=rest)
+    final = climb("tri4", extend_sat, last, SatOptions(num_iters=4, realign_iters=()))
+    run.skipped.update(read_skipped(final.folder))
+    return Ladder(final, last)
 
 
 def lang_with_probabilities(run: Run, gmm: Output) -> Output:

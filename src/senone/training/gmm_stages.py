@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from senone.errors import SenoneError
 from senone.gmm.estimation import single_gaussians, split
 from senone.gmm.front_end import FrontEnd
 from senone.gmm.lda import LdaStats
@@ -56,7 +57,10 @@ class Rung:
     def read_model(self, source: Path) -> GmmModel:
         if (source / "phones.txt").exists():
             check_phones_compatible(self.lang.folder / "phones.txt", source / "phones.txt")
-        return GmmModel.read(source)
+        model = GmmModel.read(source)
+        if model.transitions.topology.shapes() != self.lang.topology.shapes():
+            raise SenoneError(f"has other phones or other HMMs than the model in {source}", self.lang.folder / "topo")
+        return model
 
     def read_aligned(self, source: Path) -> GmmModel:
         model = self.read_model(source)
@@ -71,6 +75,17 @@ class Rung:
         pauses = model.transitions.pdf[np.isin(model.transitions.phone, self.lang.phone_list("optional_silence"))]
         boosted = mixtures.boosted(pauses, options.boost_silence) if options.boost_silence != 1 else mixtures
         self.failed = self.corpus.align(self.lang.lexicon, model, boosted, options.alignment())
+
+    def align_adapted(self, model: GmmModel, options: AlignSiOptions) -> GmmModel:
+        """Align without adaptation, estimate each speaker's transform from that, and align again."""
+        self.corpus.load_frames(model.front_end)
+        self.align(model, options, first_pass=True)
+        self.corpus.adapt(model, model.mixtures, self.speech_weights(model))
+        self.align(model, options)
+        return model
+
+    def with_unadapted(self, model: GmmModel) -> GmmModel:
+        return replace(model, unadapted=self.corpus.accumulate(model, unadapted=True).mixtures.update(model.mixtures))
 
     def grow_tree(self, old: GmmModel, front_end: FrontEnd, leaves: int, options: TreeOptions) -> GmmModel:
         """A tree from the current frames and alignment, with one Gaussian in each leaf. The alignment follows it."""
@@ -209,21 +224,21 @@ def train_sat(rung: Rung, source: Path, leaves: int, gaussians: int, options: Sa
     if not corpus.transforms:
         adapt(0, old)
     model = rung.iterate(rung.grow_tree(old, old.front_end, leaves, options), options, gaussians, adapt)
-    rung.write(replace(model, unadapted=corpus.accumulate(model, unadapted=True).mixtures.update(model.mixtures)))
+    rung.write(rung.with_unadapted(model))
+
+
+def extend_sat(rung: Rung, source: Path, options: SatOptions) -> None:
+    """Go on training a speaker-adapted model, at its size, on data that may have new speakers."""
+    model = rung.align_adapted(rung.read_model(source), options)
+    rung.write(rung.with_unadapted(rung.iterate(model, options, len(model.mixtures.weights))))
 
 
 def align_si(rung: Rung, source: Path, options: AlignSiOptions) -> None:
     model = rung.read_model(source)
     rung.corpus.load_frames(model.front_end)
-    rung.align(model, options, first_pass=True)
+    rung.align(model, options)
     rung.write(model)
 
 
 def align_fmllr(rung: Rung, source: Path, options: AlignSiOptions) -> None:
-    """Align without adaptation, estimate each speaker's transform from that, and align again."""
-    model = rung.read_model(source)
-    rung.corpus.load_frames(model.front_end)
-    rung.align(model, options, first_pass=True)
-    rung.corpus.adapt(model, model.mixtures, rung.speech_weights(model))
-    rung.align(model, options)
-    rung.write(model)
+    rung.write(rung.align_adapted(rung.read_model(source), options))

@@ -12,7 +12,7 @@ from pydantic import Field
 from senone import __version__
 from senone.corpus.reading import read_corpus
 from senone.errors import SenoneError, require_extra, some
-from senone.io.files import StrPath, copy, write_bytes
+from senone.io.files import StrPath, copy, digest, write_bytes
 from senone.options import flag, write_config
 from senone.recognize.layout import DESCRIPTION, FORMAT, read_description
 from senone.recognize.model import Model, load
@@ -20,11 +20,11 @@ from senone.runtime.progress import log, report_to_stderr
 from senone.runtime.workers import local_workers
 from senone.training.chain_options import ChainOptions
 from senone.training.chain_recipe import SUBSAMPLING, ChainRecipe
-from senone.training.gmm_recipe import copy_gmm, gmm_ladder, lang_with_probabilities
+from senone.training.gmm_recipe import Ladder, copy_gmm, gmm_ladder, lang_with_probabilities
 from senone.training.run import Run
 from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
 from senone.training.tuning import choose_acoustic_scale
-from senone.training.workspace import Output, Workspace
+from senone.training.workspace import Output, Workspace, contents
 
 Recipe = Literal["chain-lstm", "tanh", "gmm"]
 
@@ -48,17 +48,20 @@ class _Draft(NamedTuple):
     decoding: dict[str, Any]
     graph: Output
     parts: tuple[Output, ...] = ()
+    after_tuning: Callable[[Path], None] = lambda model: None
 
 
-def _gmm(run: Run, gmm: Output, lang: Output, options: TrainOptions) -> _Draft:
-    def assemble(model: Path) -> None:
-        copy_gmm(run, gmm, model / "am", model / "conf")
+def _gmm(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Draft:
+    def placing(stage: Output) -> Callable[[Path], None]:
+        return lambda model: copy_gmm(run, stage, model / "am", model / "conf")
 
-    return _Draft(assemble, {"acoustic_scale": 0.06}, run.graph(lang, gmm, self_loop_scale=0.1))
+    graph, decoding = run.graph(lang, ladder.final, self_loop_scale=0.1), {"acoustic_scale": 0.06, "beam": 11}
+    return _Draft(placing(ladder.without_held_out), decoding, graph, (ladder.without_held_out,), placing(ladder.final))
 
 
-def _tanh(run: Run, gmm: Output, lang: Output, options: TrainOptions) -> _Draft:
+def _tanh(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Draft:
     """The network has the GMM's tree, so one graph serves it and the GMM's first pass."""
+    gmm = ladder.final
     network = train_tanh_network(run, gmm, options.epochs, options.width)
 
     def assemble(model: Path) -> None:
@@ -67,10 +70,11 @@ def _tanh(run: Run, gmm: Output, lang: Output, options: TrainOptions) -> _Draft:
             copy(network / name, model / "am" / name)
         keep_best_checkpoint(network, model, run)
 
-    return _Draft(assemble, {"acoustic_scale": 0.1}, run.graph(lang, gmm, self_loop_scale=0.1), (network,))
+    return _Draft(assemble, {"acoustic_scale": 0.08, "beam": 13}, run.graph(lang, gmm, self_loop_scale=0.1), (network,))
 
 
-def _chain_lstm(run: Run, gmm: Output, lang: Output, options: TrainOptions) -> _Draft:
+def _chain_lstm(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Draft:
+    gmm = ladder.final
     chain = ChainRecipe(run, gmm, ChainOptions.among(dict(options)), options.epochs, options.width)
 
     def assemble(model: Path) -> None:
@@ -93,9 +97,10 @@ _USES = {"gmm": set(), "tanh": {"epochs", "width"}, "chain-lstm": set(TrainOptio
 def _stages(run: Run, options: TrainOptions) -> Output:
     """The GMM ladder, the recipe, and then a whole model, with its LM weight chosen on the held-out utterances."""
     run.check()
-    gmm = gmm_ladder(run)
+    ladder = gmm_ladder(run)
+    gmm = ladder.final
     lang = lang_with_probabilities(run, gmm)
-    draft = _RECIPES[options.recipe](run, gmm, lang, options)
+    draft = _RECIPES[options.recipe](run, ladder, lang, options)
     settings = (
         _DECODING | draft.decoding | {"endpoint.silence_phones": ":".join(map(str, run.lang.phone_list("silence")))}
     )
@@ -107,6 +112,7 @@ def _stages(run: Run, options: TrainOptions) -> Output:
         draft.assemble(model)
         scale, errors = choose_acoustic_scale(model, run.held_out, run.workers)
         write_config(model / "conf" / "model.conf", settings | {"acoustic_scale": scale})
+        draft.after_tuning(model)
         write_bytes(model / "held_out.txt", f"{errors.line()}\n".encode())
 
     held_out = [utterance.id for utterance in run.held_out]
@@ -119,7 +125,17 @@ def _claim(out: Path, overwrite: bool) -> None:
     """Make `out` a model's folder, unless it holds something else."""
     if out.exists() and not out.is_dir():
         raise SenoneError("is a file, but a model is a folder", out)
-    if not read_description(out):
+    description = read_description(out)
+    changed = [
+        name
+        for name, digests in description.get("files", {}).items()
+        if (out / name).is_file() and digest(out / name) not in digests
+    ]
+    if changed and not overwrite:
+        raise SenoneError(
+            f"has been changed since it was trained ({some(changed, 3)}): name another folder, or pass --overwrite", out
+        )
+    if not description:
         present = sorted(path.name for path in out.iterdir() if not path.name.startswith(".")) if out.exists() else []
         if present and not overwrite:
             raise SenoneError(
@@ -139,13 +155,16 @@ def _describe(out: Path, description: dict[str, Any]) -> None:
 
 def _publish(model: Output, out: Path, description: dict[str, Any]) -> None:
     """While files are being replaced, the model is marked as unfinished. Only files that senone put there go."""
-    files = sorted(path.relative_to(model.folder).as_posix() for path in model.folder.rglob("[!.]*") if path.is_file())
-    old = [
-        name for name in read_description(out).get("files", []) if (out / name).resolve().is_relative_to(out.resolve())
-    ]
-    _describe(out, {"complete": False, "files": sorted({*old, *files})})
-    for name in set(old) - set(files):
-        (out / name).unlink(missing_ok=True)
+    files, old = (
+        {name: [value] for name, value in contents(model.folder).items()},
+        read_description(out).get("files", {}),
+    )
+    _describe(
+        out, {"complete": False, "files": {name: old.get(name, []) + files.get(name, []) for name in old | files}}
+    )
+    for name in old.keys() - files.keys():
+        if (out / name).resolve().is_relative_to(out.resolve()):
+            (out / name).unlink(missing_ok=True)
     copy(model.folder, out)
     _describe(out, {"complete": True} | description | {"files": files})
 

@@ -91,6 +91,10 @@ class Run:
         return MfccOptions(sample_frequency=self.rate, use_energy=False)
 
     @cached_property
+    def _arpa(self) -> NgramModel | None:
+        return NgramModel.read(self.lm) if self.lm else None
+
+    @cached_property
     def dictionary(self) -> Dictionary:
         if self.lexicon:
             pronunciations = read_lexicon(self.lexicon)
@@ -100,6 +104,7 @@ class Run:
                 *self.texts.values(),
                 *(line for _, line in (read_lines(self.lm_text) if self.lm_text else ())),
             ]
+            lines += self._arpa.vocabulary if self._arpa else []
             words = {word for line in lines for word in plain_words(line) if word[0] not in "<["}
             pronunciations = letter_lexicon(sorted(words))
         return Dictionary.from_lexicon(pronunciations)
@@ -175,9 +180,7 @@ class Run:
                 yield [vocabulary.words[word] for token in vocabulary.tokens(line) for word in token.words]
 
         def build(out: Path) -> None:
-            if self.lm:
-                model = NgramModel.read(self.lm)
-            else:
+            if (model := self._arpa) is None:
                 said = sorted({word for item in self.data.items for word in item.words})
                 model = estimate(sentences(), _LM_ORDER, (vocabulary.words[word] for word in said))
             write_fst(out / "G.fst", grammar_fst(model, vocabulary))
@@ -189,7 +192,8 @@ class Run:
     def check(self) -> None:
         """Meet every fault of the inputs before the long stages."""
         require_files(*filter(None, (self.lm, self.lm_text)))
-        self.lang_stage, self.lm and self.grammar, self.data, self.grammar  # noqa: B018
+        for part in ("lang_stage", *(["grammar"] if self.lm else []), "data", "grammar"):  # the quickest first
+            getattr(self, part)
         speakers = len(self.data.speakers())
         log.info("%d utterances by %d speakers, %.2f hours", len(self.data.items), speakers, self.sizes.hours)
 

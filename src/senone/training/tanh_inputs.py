@@ -11,7 +11,7 @@ from senone.features.context import DeltaOptions
 from senone.gmm.front_end import FrontEnd
 from senone.gmm.lda import LdaStats
 from senone.hmm.transitions import TransitionModel
-from senone.io.files import open_output
+from senone.io.files import copy, open_output
 from senone.io.kaldi import Reader, read_object, write_array
 from senone.io.text import write_lines
 from senone.nnet.examples import Examples, pack_examples
@@ -34,12 +34,15 @@ class LabelledFrames:
         front_end, transforms = FrontEnd.read(source), read_transforms(options.transform_dir or source)
         if options.transform_dir and not transforms:
             raise SenoneError("no such file", options.transform_dir / "trans.1")
+        if options.transform_dir and front_end.matrix is None:
+            raise SenoneError("has no final.mat, so the fMLLR transforms of --transform-dir can't be used", source)
         if front_end.matrix is None:  # splicing does what deltas would
             front_end, transforms = replace(front_end, deltas=DeltaOptions(delta_order=0)), {}
         self.corpus, self.width = AlignedFrames(data, out, workers), options.splice_width
         self.corpus.load_alignments(read_alignments(source, self.transitions))
         self.corpus.load_frames(front_end, transforms)
         front_end.write(out)
+        self.tree = source / "tree"
         self.items = self.corpus.aligned(data.items)
         self._starts = np.array([*(self.corpus.span(item).start for item in data.items), data.num_frames])
         self._vectors = np.empty((len(data.items), 0), np.float32)
@@ -110,6 +113,7 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
     )
     if not train:
         raise SenoneError("training needs at least 2 aligned utterances")
+    copy(source.tree, folder / "tree")  # which says what the labels mean
     write_lines(out / "valid_uttlist", sorted(names))
     write_lines(out / "train_subset_uttlist", sorted(item.id for item in train[:count]))
 

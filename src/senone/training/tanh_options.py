@@ -30,7 +30,8 @@ class EgsOptions(InputOptions):
     num_utts_subset: int = Field(300, ge=1)
     """Utterances that are held out, and as many for diagnostics on the training data."""
     num_frames_diagnostic: int = Field(4000, ge=1)
-    num_valid_frames_combine: int = Field(0, ge=0)
+    num_valid_frames_combine: int = Field(10_000, ge=0)
+    """On training frames alone, the best combination of networks that know them by heart is an overconfident one."""
     num_train_frames_combine: int = Field(10_000, ge=0)
     spk_vecs_dir: Path | None = None
     stage: int = 0
@@ -73,7 +74,7 @@ class TanhOptions(Options):
     num_jobs_nnet: int = Field(16, ge=1, le=1000)
     num_utts_subset: int = Field(300, ge=1)
     num_frames_diagnostic: int = Field(4000, ge=1)
-    num_valid_frames_combine: int = Field(0, ge=0)
+    num_valid_frames_combine: int = Field(10_000, ge=0)
     spk_vecs_dir: Path | None = None
     get_egs_stage: int = 0
 

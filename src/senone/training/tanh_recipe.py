@@ -29,7 +29,6 @@ def train_tanh_network(run: Run, gmm: Output, epochs: int | None, width: int | N
         add_layers_period=1,
         num_jobs_nnet=_JOBS,
         samples_per_iter=max(1, run.data.num_frames // (_JOBS * -(-_ITERATIONS // epochs))),
-        num_valid_frames_combine=10_000,
         num_iters_final=8,
     )
 

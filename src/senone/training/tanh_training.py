@@ -104,6 +104,10 @@ class TanhTrainer:
     def __init__(self, out: Path, options: TanhOptions, workers: Workers):
         self.out, self.options, self.workers = out, options, workers
         self.egs = options.egs_dir or out / "egs"
+        if (self.egs / "tree").exists() and len(
+            {read_object(folder / "tree", Tree.read).root for folder in (self.egs, out)}
+        ) > 1:
+            raise SenoneError("its examples were made for another tree than that of the alignments", self.egs)
         self.jobs = read_integer(self.egs / "num_jobs_nnet")
         if self.jobs != options.for_egs().num_jobs_nnet:
             log.warning("using --num-jobs-nnet=%d, which the examples in %s were made for", self.jobs, self.egs)

@@ -16,11 +16,11 @@ from senone.runtime.workers import Workers
 from senone.search import search
 from senone.search.search import Scorer, Search
 
-_FACTORS = 1.2 ** np.arange(-3, 4)
+_FACTORS = 1.25 ** np.arange(-2, 3)
 
 
 class _Recorder(Search):
-    """A search that keeps the scores that it is given."""
+    """Only keeps the scores that it is given. senone's own models never ask a search what it has found so far."""
 
     def __init__(self, decoder: Decoder):
         super().__init__(decoder.graph, decoder.options)
@@ -28,7 +28,6 @@ class _Recorder(Search):
 
     def advance(self, scores: np.ndarray) -> None:
         self.blocks.append(scores)
-        super().advance(scores)
 
     def reachable_pdfs(self, frames: int) -> np.ndarray:
         return np.ones(self.graph.num_pdfs, bool)
@@ -51,15 +50,17 @@ class _Sweep:
         def sweep(scorer: Scorer) -> search.Path:
             scorer(recorder := _Recorder(decoder))
             scores = np.concatenate([block for block in recorder.blocks if len(block)])
-            paths = [
-                decoder.best_path(lambda search: search.advance(scores), decoder.options.but(acoustic_scale=scale))
-                for scale in self.scales
-            ]
+            # The beam follows the scale, so that each weight gets as thorough a search.
+            rough = decoder.rough_options
+            settings = (
+                rough.but(acoustic_scale=scale, beam=rough.beam * scale / rough.acoustic_scale) for scale in self.scales
+            )
+            paths = [decoder.best_path(lambda search: search.advance(scores), options) for options in settings]
             heard = (plain_words(decoder.transcript(Found(path, np.inf)).text) for path in paths)
             row[:] = (Errors.between(plain_words(text or ""), words) for words in heard)
             return paths[len(paths) // 2]
 
-        return Job(sweep, decoder.transcript)
+        return decoder.job(text)._replace(search=sweep)
 
 
 def _sweep(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from senone import __version__
+from senone.errors import SenoneError
 from senone.io.files import digest, write_bytes
 from senone.options import Options
 from senone.runtime.progress import clock, log
@@ -52,16 +53,21 @@ class Workspace:
         """
         folder, key = self.folder / name, hash_of([__version__, name, *depends_on])
         manifest = _read_manifest(folder)
-        if manifest.get("key") == key and "files" in manifest and manifest["files"] == _contents(folder):
+        if manifest.get("key") == key and "files" in manifest and manifest["files"] == contents(folder):
             log.info("%s: already done", name)
             return Output(folder, hash_of(manifest["files"].items()))
         if manifest != {"key": key} and folder.exists():
-            shutil.rmtree(folder)
+            if not (folder / _MANIFEST).exists() and contents(folder):
+                raise SenoneError("holds files that senone did not put there: move them away", folder)
+            write_bytes(folder / _MANIFEST, b"{}")  # it stays to the last, as the mark that the folder is ours
+            for path in folder.iterdir():
+                if path.name != _MANIFEST:
+                    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
         write_bytes(folder / _MANIFEST, json.dumps({"key": key}).encode())
         began = time.monotonic()
         log.info("%s: started", name)
         run(folder)
-        files = _contents(folder)
+        files = contents(folder)
         write_bytes(folder / _MANIFEST, json.dumps({"key": key, "files": files}, indent=1).encode())
         log.info("%s: done in %s", name, clock(time.monotonic() - began))
         return Output(folder, hash_of(files.items()))
@@ -74,6 +80,7 @@ def _read_manifest(folder: Path) -> dict:
         return {}
 
 
-def _contents(folder: Path) -> dict[str, str]:
+def contents(folder: Path) -> dict[str, str]:
+    """The hash of each visible file below `folder`."""
     files = sorted(path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
     return {path.relative_to(folder).as_posix(): digest(path) for path in files}
