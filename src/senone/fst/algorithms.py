@@ -8,16 +8,16 @@ from typing import Any
 import kaldifst
 
 from senone.errors import SenoneError
-from senone.fst.files import fst_parts, parse_fst
+from senone.fst.files import parse_fst, write_fst
 from senone.fst.fst import Fst
 from senone.io.kaldi import read_object
 
 
-def _apply(fst: Fst, *algorithms: Callable[[Any], object]) -> Fst:
+def _apply(owned: list[Fst], *algorithms: Callable[[Any], object]) -> Fst:
+    """Takes the FST out of `owned`, so that its memory is free while the library works."""
     with TemporaryDirectory(prefix="senone-") as folder:
         path = Path(folder, "graph.fst")
-        with path.open("wb") as stream:
-            stream.writelines(fst_parts(fst))
+        write_fst(path, owned.pop())
         machine = kaldifst.StdVectorFst.read(str(path))
         kaldifst.connect(machine)
         if not machine.num_states:
@@ -39,9 +39,11 @@ def _determinize(machine: Any) -> None:
 
 def optimize(fst: Fst) -> Fst:
     """Remove epsilons, determinise in the log semiring, and minimise without moving weights."""
-    return _apply(fst, _determinize, kaldifst.minimize_encoded)
+    owned = [fst]
+    del fst
+    return _apply(owned, _determinize, kaldifst.minimize_encoded)
 
 
 def compact(fst: Fst) -> Fst:
     """Remove epsilons and merge equivalent states, in an FST that need not be deterministic."""
-    return _apply(fst, kaldifst.rmepsilon, kaldifst.minimize_encoded)
+    return _apply([fst], kaldifst.rmepsilon, kaldifst.minimize_encoded)

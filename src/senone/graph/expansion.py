@@ -12,7 +12,7 @@ from senone.fst.fst import Fst, assemble, edge
 from senone.fst.pairs import number_of, numbering
 from senone.hmm.transitions import LEAVES_PHONE, Arcs, TransitionModel
 from senone.hmm.tree import Tree
-from senone.runtime.jit import kernel
+from senone.runtime.jit import helper, kernel
 
 _PHONE_BITS = 15
 _PHONE_MASK = (1 << _PHONE_BITS) - 1
@@ -68,30 +68,54 @@ def _add_context(fst: Fst, width: int, centre: int, is_marker: np.ndarray) -> tu
     return assemble(0, finals, edges), windows
 
 
+@helper
+def _futures(states_of: np.ndarray, model: Arcs) -> np.ndarray:
+    """[window, HMM state]: a number that two share only if all that can follow them in their phones is the same."""
+    futures, numbers = np.zeros(states_of.shape, np.int64), numbering(-1, 0)
+    for window in range(len(states_of)):
+        future, goes_back = 0, False
+        for s in range(states_of.shape[1] - 1, 0, -1):
+            state = np.int64(states_of[window, s])
+            if state >= 0:
+                future = number_of(numbers, state, future)
+                futures[window, s] = future
+                for label in range(model.first_id[state], model.first_id[state + 1]):
+                    goes_back |= 0 <= model.next_state[label] < s
+        for s in range(1, states_of.shape[1] if goes_back else 0):
+            futures[window, s] = number_of(numbers, -1 - s, future)
+    return futures
+
+
 @kernel
 def _add_hmms(fst: Fst, states_of: np.ndarray, model: Arcs, keep_markers: bool) -> Fst:
-    """Replace each arc by the HMM of its window. The arc's word and weight go on the way out of HMM state 0."""
+    """Replace each arc by the HMM of its window. The arc's word and weight go on the way out of HMM state 0.
+
+    Arcs to one state share the ends of their HMMs, as far as those are tied.
+    """
     finals = [np.float64(final) for final in fst.finals]
-    edges = []
+    futures, inner = _futures(states_of, model), numbering(-1, -1)  # (future, the arc's target)
+    places, edges = np.empty(states_of.shape[1], np.int64), []
     for source in range(len(fst.finals)):
         for index in range(fst.offsets[source], fst.offsets[source + 1]):
-            arc = fst.arcs[index]
-            if states_of[arc.ilabel, 0] < 0:
+            arc, size, known = fst.arcs[index], 0, len(finals)
+            while size < len(places) and states_of[arc.ilabel, size] >= 0:
+                if size:
+                    places[size] = len(fst.finals) - 1 + number_of(inner, futures[arc.ilabel, size], arc.target + 0)
+                    if places[size] == len(finals):
+                        finals.append(np.inf)
+                size += 1
+            if not size:
                 label = len(model.next_state) + arc.ilabel if keep_markers and arc.ilabel else 0
                 edges.append(edge(source, label, arc.olabel, arc.weight, arc.target))
-                continue
-            base = len(finals) - 1  # HMM state s > 0 becomes graph state base + s
-            for s in range(states_of.shape[1]):
+            for s in range(size):
+                if s and places[s] < known:
+                    continue
                 state = states_of[arc.ilabel, s]
-                if state < 0:
-                    break
-                if s:
-                    finals.append(np.inf)
-                origin, word, weight = (base + s, 0, 0.0) if s else (source, arc.olabel + 0, arc.weight + 0.0)
+                origin, word, weight = (places[s], 0, 0.0) if s else (source, arc.olabel + 0, arc.weight + 0.0)
                 for label in range(model.first_id[state], model.first_id[state + 1]):
                     if label != model.loop_id[label]:
                         following = model.next_state[label]
-                        target = arc.target if following == LEAVES_PHONE else base + following
+                        target = arc.target if following == LEAVES_PHONE else places[following]
                         edges.append(edge(origin, label, word, weight, target))
     return assemble(fst.start, finals, edges)
 

@@ -55,7 +55,7 @@ def _gmm(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Draf
     def placing(stage: Output) -> Callable[[Path], None]:
         return lambda model: copy_gmm(run, stage, model / "am", model / "conf")
 
-    graph, decoding = run.graph(lang, ladder.final, self_loop_scale=0.1), {"acoustic_scale": 0.06, "beam": 11}
+    graph, decoding = run.graph(lang, ladder.final, self_loop_scale=0.1), {"acoustic_scale": 0.06, "beam": 12}
     return _Draft(placing(ladder.without_held_out), decoding, graph, (ladder.without_held_out,), placing(ladder.final))
 
 

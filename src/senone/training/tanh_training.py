@@ -184,15 +184,16 @@ class TanhTrainer:
                 options.softmax_learning_rate_factor if slowed else 1
             )
 
-        diagnostic = self.subsets["train"]
         if options.shrink and iteration % options.shrink_interval == 0:
-            sample = diagnostic.select(rng.permutation(len(diagnostic.labels))[: options.num_frames_shrink])
+            # On training frames that it knows by heart, "shrinking" would blow a network up.
+            held_out = self.subsets["valid"]
+            sample = held_out.select(rng.permutation(len(held_out.labels))[: options.num_frames_shrink])
             network, scales = best_blend([network], sample, self.workers)
             self.note(f"shrink.{iteration}", f"Scales of the layers: {_listed(scales[0])}")
         else:
             saturated = [
                 repair(layer, slopes)
-                for layer, slopes in zip(layers, average_slopes(network, diagnostic), strict=False)
+                for layer, slopes in zip(layers, average_slopes(network, self.subsets["train"]), strict=False)
             ]
             self.note(f"fix.{iteration}", f"Saturated units in each hidden layer: {_listed(saturated)}")
         changes, sizes = np.array(

@@ -50,11 +50,7 @@ class _Sweep:
         def sweep(scorer: Scorer) -> search.Path:
             scorer(recorder := _Recorder(decoder))
             scores = np.concatenate([block for block in recorder.blocks if len(block)])
-            # The beam follows the scale, so that each weight gets as thorough a search.
-            rough = decoder.rough_options
-            settings = (
-                rough.but(acoustic_scale=scale, beam=rough.beam * scale / rough.acoustic_scale) for scale in self.scales
-            )
+            settings = (decoder.options.but(acoustic_scale=scale) for scale in self.scales)
             paths = [decoder.best_path(lambda search: search.advance(scores), options) for options in settings]
             heard = (plain_words(decoder.transcript(Found(path, np.inf)).text) for path in paths)
             row[:] = (Errors.between(plain_words(text or ""), words) for words in heard)
