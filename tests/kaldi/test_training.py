@@ -143,7 +143,9 @@ def test_alignments_and_transforms_from_kaldis_model_equal_kaldis(sh, features, 
     )
     estimate = f"gmm-est-fmllr --spk2utt=ark:data/test/spk2utt exp/tri3/final.mdl ark:- ark:{tmp_path}/post ark:-"
     for speaker, transform in matrices(f"{kaldi_features('data/test', 'exp/tri3')} | {estimate}").items():
-        assert read_transforms(ours)[speaker] == pytest.approx(transform, abs=0.02)
+        assert np.linalg.norm(read_transforms(ours)[speaker] - transform) < 0.05 * np.linalg.norm(
+            transform - np.eye(40, 41)
+        )
     assert agreement(read_alignments(ours, model), integer_lists(kaldi_align("exp/tri3/final.mdl", ours))) > 0.995
 
 

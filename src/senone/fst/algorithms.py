@@ -1,11 +1,13 @@
-"""Determinisation and minimisation, by OpenFst through kaldifst. FSTs cross over as files, not arc by arc."""
+"""Determinisation and minimisation, by OpenFst through kaldifst. FSTs cross over as files, not arc by arc.
 
-from collections.abc import Callable
+The library runs in a process of its own. In this one it would hold the GIL for minutes, keep the memory that it
+had used, and hang a later `import vosk`, which brings another copy of OpenFst.
+"""
+
+import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
-
-import kaldifst
 
 from senone.errors import SenoneError
 from senone.fst.files import parse_fst, write_fst
@@ -13,37 +15,23 @@ from senone.fst.fst import Fst
 from senone.io.kaldi import read_object
 
 
-def _apply(owned: list[Fst], *algorithms: Callable[[Any], object]) -> Fst:
-    """Takes the FST out of `owned`, so that its memory is free while the library works."""
+def _apply(fst: Fst, *algorithms: str) -> Fst:
     with TemporaryDirectory(prefix="senone-") as folder:
-        path = Path(folder, "graph.fst")
-        write_fst(path, owned.pop())
-        machine = kaldifst.StdVectorFst.read(str(path))
-        kaldifst.connect(machine)
-        if not machine.num_states:
-            raise SenoneError("the graph is empty: no word sequence can reach its end")
-        for algorithm in algorithms:
-            algorithm(machine)
-        if not machine.write(str(path)):
-            raise SenoneError("could not be written: is the disk full?", path)
-        del machine
+        write_fst(path := Path(folder, "graph.fst"), fst)
+        command = [sys.executable, "-P", str(Path(__file__).with_name("library.py")), str(path), *algorithms]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        if done.returncode:
+            reason = [f"it was stopped by signal {-done.returncode}: is memory short?"]
+            reason += done.stderr.decode(errors="replace").strip().splitlines()
+            raise SenoneError(f"the graph could not be built: {reason[0 if done.returncode < 0 else -1]}")
         return read_object(path, parse_fst)
-
-
-def _determinize(machine: Any) -> None:
-    try:
-        kaldifst.determinize_star(machine, use_log=True)
-    except RuntimeError:
-        raise SenoneError("the graph can't be determinised: it lacks disambiguation symbols") from None
 
 
 def optimize(fst: Fst) -> Fst:
     """Remove epsilons, determinise in the log semiring, and minimise without moving weights."""
-    owned = [fst]
-    del fst
-    return _apply(owned, _determinize, kaldifst.minimize_encoded)
+    return _apply(fst, "determinize", "minimize")
 
 
 def compact(fst: Fst) -> Fst:
     """Remove epsilons and merge equivalent states, in an FST that need not be deterministic."""
-    return _apply([fst], kaldifst.rmepsilon, kaldifst.minimize_encoded)
+    return _apply(fst, "remove_epsilons", "minimize")

@@ -34,9 +34,10 @@ def word_labels(model: NgramModel, vocabulary: Vocabulary) -> np.ndarray:
     return np.array(labels)
 
 
-def grammar_fst(full: NgramModel, vocabulary: Vocabulary) -> Fst:
+def grammar_fst(full: NgramModel, vocabulary: Vocabulary, with_unknown: bool = True) -> Fst:
     """Each history that has continuations is a state. State 0 is the empty history."""
     labels = word_labels(full, vocabulary)
+    labels[(labels == vocabulary.unknown) & (not with_unknown)] = _ABSENT
     usable = []
     for ngrams in full.orders:
         words = labels[ngrams.words]

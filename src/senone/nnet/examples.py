@@ -45,7 +45,7 @@ def pack_examples(examples: Examples, numbers: np.ndarray) -> np.ndarray:
     )
     pieces: list[bytes | np.ndarray] = [
         (numbers[:, None] // 10 ** np.arange(_KEY_DIGITS)[::-1] % 10 + ord("0")).astype("u1"),
-        b" " + Writer().token("<NnetExample>", "<Lab1>").integer(1).content() + b"\4",
+        b" " + Writer().token("<NnetExample>", "<Lab1>").integer(1).content(),
         examples.labels.astype("<i4")[:, None],
         b"<InputFrames> CM2 ",
         np.column_stack([low, span]).astype("<f4"),
@@ -87,8 +87,8 @@ class ExampleArchive:
             reader.accept("<Lab1>") and reader.integer() == 1,
             "only examples with one label each are supported",
         )
-        self._label = reader.position + 1 - self._origin
-        reader.integer()
+        self._label = reader.position - self._origin
+        reader.unpack("i")
         self._kind = reader.expect("<InputFrames>").peek()
         reader.check(self._kind in ("CM", "CM2", "CM3"), "an example's frames must be compressed")
         self._matrix = reader.position + len(self._kind) + 1 - self._origin

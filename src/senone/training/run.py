@@ -171,7 +171,9 @@ class Run:
 
     @cached_property
     def grammar(self) -> Output:
+        """Without the unknown word if no transcript has one: its untrained model would only match at random."""
         vocabulary = self.lang.vocabulary
+        has_unknown = any(vocabulary.unknown in item.words for item in self.data.items)
 
         def sentences() -> Iterator[list[str]]:
             held_out = set() if self.lm_text else {utterance.id for utterance in self.held_out}
@@ -183,17 +185,18 @@ class Run:
             if (model := self._arpa) is None:
                 said = sorted({word for item in self.data.items for word in item.words})
                 model = estimate(sentences(), _LM_ORDER, (vocabulary.words[word] for word in said))
-            write_fst(out / "G.fst", grammar_fst(model, vocabulary))
+            write_fst(out / "G.fst", grammar_fst(model, vocabulary, has_unknown))
 
         if self.lm:
-            return self.stage("grammar", build, self.lang_stage, digest(self.lm))
+            return self.stage("grammar", build, self.lang_stage, digest(self.lm), has_unknown)
         return self.stage("grammar", build, self.data_key, self.lm_text and digest(self.lm_text))
 
     def check(self) -> None:
         """Meet every fault of the inputs before the long stages."""
         require_files(*filter(None, (self.lm, self.lm_text)))
-        for part in ("lang_stage", *(["grammar"] if self.lm else []), "data", "grammar"):  # the quickest first
+        for part in ("lang_stage", "_arpa", "data", "grammar"):  # the quickest first
             getattr(self, part)
+        del self._arpa
         speakers = len(self.data.speakers())
         log.info("%d utterances by %d speakers, %.2f hours", len(self.data.items), speakers, self.sizes.hours)
 

@@ -19,11 +19,11 @@ class Sizes:
 
     @property
     def leaves(self) -> int:
-        return self._scaled(1100, 0.5, 100, 7000)
+        return self._scaled(640, 0.8, 150, 7000)
 
     @property
     def gaussians(self) -> int:
-        return self._scaled(5000, 0.66, 300, 150_000)
+        return self.min(self._scaled(3100, 0.95, 400, 150_000), self._scaled(7000, 0.5, 400, 150_000))
 
     @property
     def chain_leaves(self) -> int:
