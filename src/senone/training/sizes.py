@@ -23,7 +23,7 @@ class Sizes:
 
     @property
     def gaussians(self) -> int:
-        return self.min(self._scaled(3100, 0.95, 400, 150_000), self._scaled(7000, 0.5, 400, 150_000))
+        return min(self._scaled(3100, 0.95, 400, 150_000), self._scaled(7000, 0.5, 400, 150_000))
 
     @property
     def chain_leaves(self) -> int:
