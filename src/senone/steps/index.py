@@ -5,6 +5,8 @@ STEPS = {
     "compute_cmvn_stats": "features:compute_cmvn_stats",
     "prepare_lang": "lang:prepare_lang",
     "lang/check_phones_compatible": "lang:check_phones_compatible",
+    "format_lm": "lms:format_lm",
+    "build_const_arpa_lm": "lms:build_const_arpa_lm",
     "split_data": "data:split_data",
     "fix_data_dir": "data:fix_data_dir",
     "copy_data_dir": "data:copy_data_dir",

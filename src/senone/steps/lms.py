@@ -1,0 +1,48 @@
+"""Steps that put a language model into a `lang` folder."""
+
+from pathlib import Path
+
+from senone.errors import SenoneError
+from senone.fst.files import write_fst
+from senone.graph.grammar import grammar_fst, word_labels
+from senone.graph.lang import Lang
+from senone.io.files import copy
+from senone.lang.const_arpa import write_const_arpa
+from senone.lang.ngram import NgramModel
+from senone.lang.symbols import BACKOFF, SENTENCE_END, SENTENCE_START
+
+_GRAMMAR, _CONST_ARPA = "G.fst", "G.carpa"
+
+
+def format_lm(lang_dir: Path, arpa_lm: Path, lexicon: Path, out_dir: Path) -> None:
+    """Copy LANG_DIR to OUT_DIR, with ARPA_LM as its G.fst. LEXICON is not needed: no word here can lack phones."""
+    lang = _lang_with(lang_dir, BACKOFF)
+    grammar = grammar_fst(NgramModel.read(arpa_lm), lang.vocabulary)
+    _copy_lang(lang_dir, out_dir, but=(_GRAMMAR, _CONST_ARPA))
+    write_fst(out_dir / _GRAMMAR, grammar)
+
+
+def build_const_arpa_lm(arpa_lm: Path, old_lang_dir: Path, new_lang_dir: Path) -> None:
+    """Copy OLD_LANG_DIR to NEW_LANG_DIR, with ARPA_LM as its G.carpa, for rescoring lattices."""
+    lang = _lang_with(old_lang_dir, SENTENCE_START, SENTENCE_END)
+    vocabulary, model = lang.vocabulary, NgramModel.read(arpa_lm)
+    labels, ids = word_labels(model, vocabulary), lang.words.ids
+    _copy_lang(old_lang_dir, new_lang_dir, but=(_CONST_ARPA,))
+    path = new_lang_dir / _CONST_ARPA
+    write_const_arpa(path, model, labels, ids[SENTENCE_START], ids[SENTENCE_END], vocabulary.unknown)
+
+
+def _lang_with(folder: Path, *symbols: str) -> Lang:
+    lang = Lang(folder)
+    if lacking := [symbol for symbol in symbols if symbol not in lang.words.ids]:
+        raise SenoneError(f"lacks {' and '.join(lacking)}, which a language model needs", folder / "words.txt")
+    return lang
+
+
+def _copy_lang(source: Path, target: Path, but: tuple[str, ...]) -> None:
+    if target.resolve() != source.resolve():
+        for child in list(source.iterdir()):
+            if not (
+                child.name in but or child.name.startswith(".") or target.resolve().is_relative_to(child.resolve())
+            ):
+                copy(child, target / child.name)
