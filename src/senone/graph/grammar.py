@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from senone.errors import SenoneError, some
 from senone.fst.fst import Fst, from_columns
+from senone.lang.arpa import END, START
+from senone.lang.lm_words import match_words
 from senone.lang.ngram import NgramModel
-from senone.lang.symbols import BACKOFF, SENTENCE_END, SENTENCE_START
+from senone.lang.symbols import BACKOFF
 from senone.lang.vocabulary import Vocabulary
-from senone.runtime.progress import log
 
 _COST = -math.log(10)
 _START, _END, _ABSENT = -1, -2, 0
@@ -17,36 +17,19 @@ _START, _END, _ABSENT = -1, -2, 0
 
 def word_labels(model: NgramModel, vocabulary: Vocabulary) -> np.ndarray:
     """The label of each of the model's words. Those that the lexicon lacks are counted in a warning."""
-    exact = vocabulary.words.ids
-    claimed = {exact[word] for word in model.vocabulary if word in exact}
-    labels = []
-    for word in model.vocabulary:
-        label = vocabulary.find(word) or _ABSENT
-        if word not in exact and label in claimed:  # the same word in another case has the label already
-            label = _ABSENT
-        claimed.add(label)
-        labels.append({SENTENCE_START: _START, SENTENCE_END: _END}.get(word, label))
-    absent = [word for word, label in zip(model.vocabulary, labels, strict=True) if label == _ABSENT]
-    if not any(label > 0 and label != vocabulary.unknown for label in labels):
-        raise SenoneError("none of the language model's words is in the lexicon")
-    if absent:
-        log.warning("dropped %d words of the language model that the lexicon lacks: %s", len(absent), some(absent))
-    return np.array(labels)
+    labels = match_words(model, vocabulary, "lexicon").clip(_ABSENT)
+    labels[[START, END]] = _START, _END
+    return labels
 
 
 def grammar_fst(full: NgramModel, vocabulary: Vocabulary, with_unknown: bool = True) -> Fst:
     """Each history that has continuations is a state. State 0 is the empty history."""
     labels = word_labels(full, vocabulary)
     labels[(labels == vocabulary.unknown) & (not with_unknown)] = _ABSENT
-    usable = []
-    for ngrams in full.orders:
-        words = labels[ngrams.words]
-        misplaced = (words[:, 1:] == _START).any(axis=1) | (words[:, :-1] == _END).any(axis=1)
-        usable.append(ngrams.select((words != _ABSENT).all(axis=1) & ~misplaced))
-    model = NgramModel.of(full.vocabulary, usable)
+    model = full.within(full.vocabulary, np.where(labels == _ABSENT, -1, np.arange(len(labels))))
 
     # state_of[n][i] is the state of the i-th n-gram as a history, or -1.
-    histories = [keys // len(model.vocabulary) for keys in model.keys]
+    histories = [model.histories(n) for n in range(len(model.orders))]
     state_of, num_states = [np.zeros(1, np.int64)], 1
     for ngrams, continued in zip(model.orders, map(np.unique, histories[1:]), strict=False):
         state_of.append(np.full(len(ngrams.words), -1))

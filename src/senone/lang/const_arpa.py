@@ -18,8 +18,8 @@ import numpy as np
 from senone.errors import SenoneError
 from senone.io.files import open_output, require_files
 from senone.io.kaldi import Reader, Writer
-from senone.lang.ngram import NgramModel
-from senone.lang.symbols import SENTENCE_END, SENTENCE_START
+from senone.lang.arpa import END, START
+from senone.lang.ngram import HIGHEST_ORDER, NgramModel
 from senone.runtime.jit import helper
 
 ROOT = 0
@@ -28,7 +28,6 @@ ROOT = 0
 _MAGIC = b"\0B<ConstArpaLm> "
 _HEAD = 3  # the cells of a node before its children
 _FARTHEST_LINK = (1 << 30) - 1
-_HIGHEST_ORDER = 100  # callers size their histories by the order, so a damaged one must not be believed
 _HIGHEST_COST = 1e4
 
 
@@ -126,7 +125,7 @@ def _parse(reader: Reader) -> ConstArpa:
     unigram_nodes = reader.view("<i8", reader.expect("</LmStates>", "<LmUnigram>").count())
     far_nodes = reader.view("<i8", reader.expect("</LmUnigram>", "<LmOverflow>").count())
     reader.expect("</LmOverflow>", "</ConstArpaLm>")
-    reader.check(0 < order <= _HIGHEST_ORDER, f"is damaged: it claims to be of order {order}")
+    reader.check(0 < order <= HIGHEST_ORDER, f"is damaged: it claims to be of order {order}")
     special = [start, end] if unknown == -1 else [start, end, unknown]
     reader.check(all(0 < word < len(unigram_nodes) for word in special), "is damaged: it lacks its own <s> or </s>")
     return ConstArpa(cells, cells.view("<f4"), unigram_nodes, far_nodes, start, end, unknown, order)
@@ -145,8 +144,10 @@ def write_const_arpa(
     path: Path, model: NgramModel, labels: np.ndarray, start_word: int, end_word: int, unknown_word: int
 ) -> None:
     """`labels[i]` is the number in words.txt of `model.vocabulary[i]`, or 0 to drop the n-grams that hold it."""
+    if len(model.orders) > HIGHEST_ORDER:
+        raise SenoneError(f"can't hold a model of order {len(model.orders)}: the limit is {HIGHEST_ORDER}", path)
     labels = labels.copy()
-    labels[[model.vocabulary.index(word) for word in (SENTENCE_START, SENTENCE_END)]] = start_word, end_word
+    labels[[START, END]] = start_word, end_word
     levels = _levels(model, labels)
     cells, unigram_cells, far_nodes = _lay_out(levels)
     unigram_nodes = np.zeros(max(levels[0].labels.max(), start_word, end_word, unknown_word) + 1, "<i8")
@@ -166,11 +167,11 @@ def write_const_arpa(
 def _levels(model: NgramModel, labels: np.ndarray) -> list[_Level]:
     levels = []
     place = np.zeros(1, np.int64)  # of each n-gram of the order below in its level, or -1
-    for ngrams, keys in zip(model.orders, model.keys, strict=True):
-        parents, last = place[keys // len(model.vocabulary)], labels[ngrams.words[:, -1]]
+    for n, ngrams in enumerate(model.orders):
+        parents, last = place[model.histories(n)], labels[ngrams.words[:, -1]]
         kept = np.flatnonzero((parents >= 0) & (last > 0))
         kept = kept[np.argsort(parents[kept] * (labels.max() + 1) + last[kept])]
-        place = np.full(len(keys), -1)
+        place = np.full(len(last), -1)
         place[kept] = np.arange(len(kept))
         log_probs, backoffs = ((column[kept] * np.float64(math.log(10))).astype("<f4") for column in ngrams[1:])
         levels.append(_Level(parents[kept], last[kept], log_probs, backoffs))

@@ -12,11 +12,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from senone.errors import SenoneError
-from senone.lang.ngram import NgramModel, Ngrams
+from senone.lang.arpa import END, START
+from senone.lang.ngram import NgramModel, Ngrams, to_logs
 from senone.lang.symbols import SENTENCE_END, SENTENCE_START
 
-_START, _END = 0, 1
 _SMALL_TEXT_DISCOUNTS = np.array([0, 0.5, 1.0, 1.5])
+_MOST_TOKENS = (1 << 31) - 1
 
 
 def estimate(sentences: Iterable[Sequence[str]], order: int, vocabulary: Iterable[str] = ()) -> NgramModel:
@@ -24,30 +25,37 @@ def estimate(sentences: Iterable[Sequence[str]], order: int, vocabulary: Iterabl
     ids = {word: number for number, word in enumerate(dict.fromkeys([SENTENCE_START, SENTENCE_END, *vocabulary]))}
     stream = array("i")
     for sentence in sentences:
-        stream.extend([_START, *[ids.setdefault(word, len(ids)) for word in sentence], _END])
-    if not stream:
+        stream.extend([START, *[ids.setdefault(word, len(ids)) for word in sentence], END])
+    return estimate_numbered(np.asarray(stream), order, list(ids))
+
+
+def estimate_numbered(tokens: np.ndarray, order: int, vocabulary: list[str]) -> NgramModel:
+    """From sentences laid end to end, each between <s> and </s>. Orders longer than any sentence are left out."""
+    if not len(tokens):
         raise SenoneError("there is no text to estimate a language model from")
-    size = len(ids)
-    keys, counts, suffixes = _count(np.asarray(stream), order, size)
+    if len(tokens) > _MOST_TOKENS:
+        raise SenoneError(f"a language model can be estimated from at most {_MOST_TOKENS:,} words")
+    size = len(vocabulary)
+    keys, counts, suffixes = _count(tokens, order, size)
 
     orders: list[Ngrams] = []
     words, lower = np.empty((1, 0), np.int32), np.array([1 / (size - 1)])
-    for n in range(order):
+    for n in range(len(keys)):
         history, last = np.divmod(keys[n], size)
         words = np.column_stack([words[history], last.astype(np.int32)])
         count = counts[n]
-        if n + 1 < order:
-            count = np.where(words[:, 0] == _START, count, np.bincount(suffixes[n + 1], minlength=len(count)))
-        count = count * (last != _START)
+        if n + 1 < len(keys):
+            count = np.where(words[:, 0] == START, count, np.bincount(suffixes[n + 1], minlength=len(count)))
+        count = count * (last != START)
         taken = _discounts(count)[count.clip(max=3)]
         totals = np.bincount(history, count, len(lower))
         gamma = np.divide(np.bincount(history, taken, len(lower)), totals, np.ones(len(lower)), where=totals > 0)
         lower = (count - taken) / totals[history] + gamma[history] * lower[suffixes[n]]
         if orders:
-            orders[-1].backoffs[:] = np.log10(gamma)
-        log_probs = np.where(last == _START, -99, np.log10(lower)).astype(np.float32)
+            orders[-1].backoffs[:] = to_logs(gamma)
+        log_probs = to_logs(lower * (last != START))
         orders.append(Ngrams(words, log_probs, np.zeros_like(log_probs)))
-    return NgramModel(list(ids), orders, keys)
+    return NgramModel(vocabulary, orders, keys)
 
 
 def _count(tokens: np.ndarray, order: int, size: int) -> tuple[list[np.ndarray], ...]:
@@ -59,7 +67,9 @@ def _count(tokens: np.ndarray, order: int, size: int) -> tuple[list[np.ndarray],
     )
     ending_at = tokens  # the index of the n-gram that ends at each token, or -1 across sentences
     for _ in range(1, order):
-        ends = np.flatnonzero((ending_at[:-1] >= 0) & (tokens[1:] != _START)).astype(np.int32) + 1
+        ends = np.flatnonzero((ending_at[:-1] >= 0) & (tokens[1:] != START)).astype(np.int32) + 1
+        if not len(ends):
+            break
         distinct, which = np.unique(ending_at[ends - 1].astype(np.int64) * size + tokens[ends], return_inverse=True)
         suffix = np.empty(len(distinct), np.int32)
         suffix[which] = ending_at[ends]
