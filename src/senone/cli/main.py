@@ -18,6 +18,7 @@ _COMMANDS = {
     "transcribe": "Turn speech into words.",
     "align": "Find the times of a transcript's words and phones.",
     "score": "Count the errors of hypotheses against references.",
+    "lm": "Estimate, prune, mix or evaluate an n-gram language model.",
     "info": "Say what a model, a corpus or one of Kaldi's files is.",
     "steps": "Run the stand-in for one of Kaldi's scripts.",
 }
