@@ -27,6 +27,7 @@ def lm(
     evaluate: Path | None = None,
     exact: bool = False,
     unknown_word: str = UNKNOWN,
+    keep_unknown: bool = False,
     jobs: Jobs = None,
     config: Config = None,
 ) -> None:
@@ -36,13 +37,14 @@ def lm(
         inputs: Text with a sentence on each line, corpora, or ARPA files. Files may be .gz or .xz.
         out: The ARPA file to write, compressed if its name ends in .gz.
         order: The length of the longest n-grams. By default 3 for text, and an ARPA file's own.
-        vocabulary: A word list, a words.txt or a lexicon. The model has these words, and the unknown word for the rest.
+        vocabulary: A word list, a words.txt or a lexicon. N-grams that hold other words are left out.
         max_ngrams: Prune the model to at most this many n-grams, of all orders together.
         weights: The share of each input in the mixture, such as 0.7,0.3. By default, they are equal.
         tune: Held-out text or a corpus, to fit the weights on.
         evaluate: Text or a corpus, to print the model's perplexity on.
         exact: Take tokens as they are written, with their capitals and punctuation.
         unknown_word: The word that stands for those outside the vocabulary.
+        keep_unknown: Count the words outside --vocabulary as the unknown word, so that the model predicts it.
     """
     if not inputs:
         raise SenoneError("name a text, a corpus or an ARPA file")
@@ -61,7 +63,8 @@ def lm(
 
     with local_workers(jobs) as workers:
         shares = _text(tune) if tune else None if weights is None else _weights(weights, len(inputs))
-        building = Building(words, read_word_list(vocabulary) if vocabulary else None, order, max_ngrams, shares)
+        closed_to = read_word_list(vocabulary) if vocabulary else None
+        building = Building(words, closed_to, order, max_ngrams, shares, keep_unknown)
         test = _text(evaluate) if evaluate else None
         model, words = building.build(list(workers.map(_source, inputs)), workers)
         if out:

@@ -29,15 +29,29 @@ def estimate(sentences: Iterable[Sequence[str]], order: int, vocabulary: Iterabl
     return estimate_numbered(np.asarray(stream), order, list(ids))
 
 
-def estimate_numbered(tokens: np.ndarray, order: int, vocabulary: list[str]) -> NgramModel:
-    """From sentences laid end to end, each between <s> and </s>. Orders longer than any sentence are left out."""
+def estimate_numbered(tokens: np.ndarray, order: int, vocabulary: list[str], ignored: int = -1) -> NgramModel:
+    """From sentences laid end to end, each between <s> and </s>. Orders longer than any sentence are left out.
+
+    The word `ignored` stands for those outside the vocabulary. It is in no n-gram but its unigram, and its counts are
+    discounted whole: a history that strange words follow is one that backs off often.
+    """
     if not len(tokens):
         raise SenoneError("there is no text to estimate a language model from")
     if len(tokens) > _MOST_TOKENS:
         raise SenoneError(f"a language model can be estimated from at most {_MOST_TOKENS:,} words")
     size = len(vocabulary)
-    keys, counts, suffixes = _count(tokens, order, size)
+    orders, keys = _smooth(*_count(tokens, order, size), size, ignored)
+    if ignored < 0:
+        return NgramModel(vocabulary, orders, keys)
+    orders[0].backoffs[ignored] = 0
+    for n in range(1, len(orders)):
+        orders[n] = orders[n].select((orders[n].words != ignored).all(axis=1))
+    return NgramModel.of(vocabulary, [ngrams for ngrams in orders if len(ngrams.words)])
 
+
+def _smooth(
+    keys: list[np.ndarray], counts: list[np.ndarray], suffixes: list[np.ndarray], size: int, ignored: int
+) -> tuple[list[Ngrams], list[np.ndarray]]:
     orders: list[Ngrams] = []
     words, lower = np.empty((1, 0), np.int32), np.array([1 / (size - 1)])
     for n in range(len(keys)):
@@ -47,7 +61,7 @@ def estimate_numbered(tokens: np.ndarray, order: int, vocabulary: list[str]) -> 
         if n + 1 < len(keys):
             count = np.where(words[:, 0] == START, count, np.bincount(suffixes[n + 1], minlength=len(count)))
         count = count * (last != START)
-        taken = _discounts(count)[count.clip(max=3)]
+        taken = np.where(last == ignored, count, _discounts(count)[count.clip(max=3)])
         totals = np.bincount(history, count, len(lower))
         gamma = np.divide(np.bincount(history, taken, len(lower)), totals, np.ones(len(lower)), where=totals > 0)
         lower = (count - taken) / totals[history] + gamma[history] * lower[suffixes[n]]
@@ -55,10 +69,10 @@ def estimate_numbered(tokens: np.ndarray, order: int, vocabulary: list[str]) -> 
             orders[-1].backoffs[:] = to_logs(gamma)
         log_probs = to_logs(lower * (last != START))
         orders.append(Ngrams(words, log_probs, np.zeros_like(log_probs)))
-    return NgramModel(vocabulary, orders, keys)
+    return orders, keys
 
 
-def _count(tokens: np.ndarray, order: int, size: int) -> tuple[list[np.ndarray], ...]:
+def _count(tokens: np.ndarray, order: int, size: int) -> tuple[list[np.ndarray], list[np.ndarray], list[np.ndarray]]:
     """For each order: the n-grams' keys, their counts, and the index of each less its first word."""
     keys, counts, suffixes = (
         [np.arange(size)],

@@ -43,6 +43,8 @@ class Building:
     max_ngrams: int | None = None
     weights: Sequence[float] | Text | None = None
     """One for each source, or text to fit them on. By default they are equal."""
+    keep_unknown: bool = False
+    """Whether a closed vocabulary's model predicts the unknown word as often as the text has words outside it."""
 
     def build(self, sources: Sequence[Source], workers: Workers) -> tuple[NgramModel, ModelWords]:
         words = self._words(sources)
@@ -81,7 +83,8 @@ class Building:
         total = len(sentences) - 2 * count
         report = log.warning if 2 * unknown > total else log.info
         report("%s: %d sentences, %d words, %d outside the vocabulary", source.path, count, total, unknown)
-        return estimate_numbered(sentences, self.order or _DEFAULT_ORDER, words.listed)
+        ignored = -1 if self.closed_to is None or self.keep_unknown else words.unknown
+        return estimate_numbered(sentences, self.order or _DEFAULT_ORDER, words.listed, ignored)
 
     def _weights(self, models: list[NgramModel], words: ModelWords) -> list[float]:
         if isinstance(self.weights, Text):
