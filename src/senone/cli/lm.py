@@ -67,11 +67,11 @@ def lm(
         building = Building(words, closed_to, order, max_ngrams, shares, keep_unknown)
         test = _text(evaluate) if evaluate else None
         model, words = building.build(list(workers.map(_source, inputs)), workers)
+        if test:
+            print(perplexity(model, test, words).line(), flush=True)
         if out:
             model.write(out, workers)
             log.info("wrote %s: %s", out, ", ".join(f"{len(keys)} {n}-grams" for n, keys in enumerate(model.keys, 1)))
-        if test:
-            print(perplexity(model, test, words).line())
 
 
 def _source(path: Path) -> Source:

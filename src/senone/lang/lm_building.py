@@ -63,12 +63,12 @@ class Building:
     def _words(self, sources: Sequence[Source]) -> ModelWords:
         words, texts = self.words, [source for source in sources if isinstance(source, Text)]
         if self.closed_to is not None:
-            words = words.with_words(self.closed_to)
+            words = words.with_words(sorted(self.closed_to))
         else:
             for model in (source for source in sources if isinstance(source, NgramModel)):
                 words = words.with_words(model.vocabulary)
             words = words.with_tokens(sum((text.counts() for text in texts), Counter()))
-        return words.with_words([words.unknown_word]) if texts else words
+        return words.with_words([words.unknown_word]) if texts or self.keep_unknown else words
 
     def _model(self, source: Source, words: ModelWords) -> NgramModel:
         if isinstance(source, NgramModel):

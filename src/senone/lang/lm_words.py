@@ -47,13 +47,13 @@ class ModelWords(Vocabulary):
         return tuple(word for spoken in self.tokens(token) for word in spoken.words)
 
     def with_words(self, words: Iterable[str]) -> "ModelWords":
-        new = sorted({word for word in words if not _is_reserved(word) and self.find(word) is None})
+        new = [word for word in dict.fromkeys(words) if not _is_reserved(word) and self.find(word) is None]
         return ModelWords(self.listed + new, self.exact, self.unknown_word)
 
     def with_tokens(self, counts: Mapping[str, int]) -> "ModelWords":
         """With the words that it takes to spell a text's tokens, each in the case that it has most often."""
         if self.exact:
-            return self.with_words(counts)
+            return self.with_words(sorted(counts))
         cases: dict[str, Counter[str]] = {}
         for token, count in counts.items():
             if self.unknown in self.spell(token):
@@ -61,7 +61,7 @@ class ModelWords(Vocabulary):
                 for word in plain_words(token):
                     written = next((part for part in parts if part.casefold() == word), word)
                     cases.setdefault(word, Counter())[written] += count
-        return self.with_words(max((n, word) for word, n in forms.items())[1] for forms in cases.values())
+        return self.with_words(sorted(max((n, word) for word, n in forms.items())[1] for forms in cases.values()))
 
 
 def _is_reserved(word: str) -> bool:
