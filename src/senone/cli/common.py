@@ -22,14 +22,17 @@ class Tally:
     """Passes on the results that succeeded, and keeps the reasons for the rest."""
 
     def __init__(self, skipped: dict[str, str]):
-        self.done, self.skipped = 0, dict(skipped)
+        self.done, self.skipped, self._last = 0, dict(skipped), ""
 
     def successes(self, results: Iterable[Result]) -> Iterator[tuple[Utterance, Transcript]]:
-        for utterance, transcript in results:
+        for utterance, transcript, _ in results:
             if isinstance(transcript, UtteranceError):
-                self.skipped[utterance.id] = str(transcript)
+                is_piece = utterance.id == self._last or utterance.id in self.skipped
+                self.skipped[f"{utterance.id} from {utterance.start:g} s" if is_piece else utterance.id] = str(
+                    transcript
+                )
             else:
-                self.done += 1
+                self.done, self._last = self.done + (utterance.id != self._last), utterance.id
                 yield utterance, transcript
 
     def report(self, verb: str) -> None:

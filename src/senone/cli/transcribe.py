@@ -1,12 +1,20 @@
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
 from senone.cli.common import Channel, Config, Flat, Jobs, Tally
+from senone.corpus.corpus import Recording, Utterance
 from senone.corpus.reading import read_inputs
 from senone.errors import SenoneError
-from senone.recognize.formats import LINE_FORMATS
+from senone.io.output_folder import OutputFolder
+from senone.io.text import write_lines
+from senone.recognize.formats import output_path, printed
+from senone.recognize.lattice_output import LatticeOutput
 from senone.recognize.model import load, transcripts
-from senone.recognize.network_acoustics import ScoringOptions
+from senone.recognize.network_scoring import ScoringOptions
+from senone.recognize.results import Transcript
+from senone.recognize.subtitles import Subtitles
 from senone.runtime.workers import local_workers
 
 
@@ -14,33 +22,90 @@ def transcribe(
     *inputs: Path,
     model: Path,
     graph: Path | None = None,
-    format: Literal["text", "json", "ctm"] = "text",
+    format: Literal["text", "json", "ctm", "srt", "vtt"] = "text",
+    out: Path | None = None,
+    rescore: Path | None = None,
+    lang: Path | None = None,
+    lattices: Path | None = None,
+    nbest: int = 0,
+    mbr: bool = False,
+    confidence: bool = False,
     scoring: Annotated[ScoringOptions | None, Flat] = None,
     acoustic_scale: float | None = None,
+    insertion_penalty: float | None = None,
     beam: float | None = None,
+    lattice_beam: float | None = None,
     max_active: int | None = None,
     channel: Channel = None,
+    overwrite: bool = False,
     jobs: Jobs = None,
     config: Config = None,
 ) -> None:
-    """Turn speech into words, on stdout.
+    """Turn speech into words, on stdout. Files may be of any length.
 
     Args:
         inputs: Audio files and corpora.
         model: A model made by senone, a Vosk model, or a Kaldi online folder.
         graph: A folder with HCLG.fst and words.txt, in place of the model's own.
-        format: `text` is `utterance-id words...`; `json` is one object on each line, with times.
+        format: `text` is `utterance-id words...`; `json` is one object on each line, with times; `srt` and `vtt` are
+            subtitles.
+        out: A folder for subtitles, one file for each recording.
+        rescore: A larger language model to choose the words by: an ARPA file, or Kaldi's G.carpa.
+        lang: For rescoring, the folder with the G.fst that the graph was built from, if the graph's folder lacks it.
+        lattices: A folder to store lattices in, in Kaldi's format.
+        nbest: List this many of the likeliest sentences: as `utterance-id-1`, `-2` and so on, or in the JSON.
+        mbr: Choose the words with the fewest expected errors, rather than the likeliest sentence.
+        confidence: Add each word's probability to CTM. JSON always has it.
         acoustic_scale: The inverse of the language model's weight. By default, the model's own.
+        insertion_penalty: A cost for each word. By default, the model's own.
         beam: Wider is slower, and more accurate. By default, the model's own.
+        lattice_beam: How much worse than the best a path in a lattice may be. By default, the model's own.
         max_active: The most paths to follow at once. By default, the model's own.
+        overwrite: Replace files that senone did not write, or that were changed since.
     """
-    if not inputs:
-        raise SenoneError("name at least one audio file or corpus")
-    corpus, options = read_inputs(inputs, channel), scoring.model_dump(exclude_unset=True) if scoring else {}
-    tally = Tally(corpus.skipped)
+    is_subtitles = format in ("srt", "vtt")
+    _refuse(not inputs, "name at least one audio file or corpus")
+    _refuse(out and not is_subtitles, f"--out is for subtitles: {format} goes to stdout")
+    _refuse(lang and not rescore, "--lang is only for --rescore")
+    _refuse(nbest and format not in ("text", "json"), "--nbest needs --format text or json")
+    _refuse(nbest and mbr and format == "text", "text can show --nbest or --mbr, not both: use --format json")
+    _refuse(confidence and format not in ("ctm", "json"), "--confidence needs --format ctm or json")
+    corpus = read_inputs(inputs, channel)
+    recordings = list({utterance.recording.id: utterance.recording for utterance in corpus.utterances}.values())
+    _refuse(is_subtitles and not out and len(recordings) > 1, "each recording needs its own subtitles: give --out")
+    folder = out and OutputFolder(out, (output_path(out, each, f".{format}") for each in recordings), overwrite)
+    store, tally = lattices and LatticeOutput(lattices, overwrite), Tally(corpus.skipped)
+
+    options = scoring.model_dump(exclude_unset=True) if scoring else {}
+    options |= {"acoustic_scale": acoustic_scale, "beam": beam, "lattice_beam": lattice_beam, "max_active": max_active}
+    options |= {"rescore": rescore, "insertion_penalty": insertion_penalty, "nbest": nbest, "mbr": mbr}
+    options |= {"confidence": confidence or format == "json", "keep_lattices": bool(lattices)}
     with local_workers(jobs) as workers:
-        decoder = load(model, graph, acoustic_scale=acoustic_scale, beam=beam, max_active=max_active, **options).decoder
-        for utterance, transcript in tally.successes(transcripts(decoder, corpus.utterances, workers)):
-            for line in LINE_FORMATS[format](utterance, transcript):
-                print(line)
+        loaded = load(model, graph, lang, **options)
+        results = transcripts(loaded.decoder, corpus.utterances, workers)
+        heard = tally.successes(store.storing(loaded, results) if store else results)
+        if is_subtitles:
+            _subtitle(heard, recordings, format, folder)
+        else:
+            sys.stdout.writelines(printed(format, heard))
     tally.report("transcribed")
+
+
+def _refuse(fault: object, message: str) -> None:
+    if fault:
+        raise SenoneError(message)
+
+
+def _subtitle(
+    heard: Iterable[tuple[Utterance, Transcript]], recordings: list[Recording], format: str, folder: OutputFolder | None
+) -> None:
+    subtitles = Subtitles(format)
+    for utterance, transcript in heard:
+        subtitles.add(utterance, transcript)
+    for recording in filter(subtitles.__contains__, recordings):
+        if folder is None:
+            sys.stdout.writelines(f"{line}\n" for line in subtitles.lines(recording))
+            continue
+        with folder:
+            write_lines(path := output_path(folder.folder, recording, f".{format}"), subtitles.lines(recording))
+            folder.wrote(path)

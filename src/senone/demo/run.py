@@ -53,8 +53,10 @@ def run_demo(out: Path, jobs: int | None = None) -> DemoResult:
     )
     offsets: list[float] = []
     with local_workers(jobs) as workers, AlignmentFiles(out / "aligned", utterances, "textgrid") as files:
-        heard = {u.id: t.text for u, t in transcripts(model.decoder, utterances, workers) if isinstance(t, Transcript)}
-        for utterance, aligned in transcripts(model.aligner, utterances, workers):
+        heard = {
+            u.id: t.text for u, t, _ in transcripts(model.decoder, utterances, workers) if isinstance(t, Transcript)
+        }
+        for utterance, aligned, _ in transcripts(model.aligner, utterances, workers):
             if isinstance(aligned, Transcript):
                 files.add(utterance, aligned)
                 offsets += [

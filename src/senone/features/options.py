@@ -64,6 +64,8 @@ class SpectralOptions(Options):
             raise ValueError("--low-freq and --high-freq must give a band below half the sample frequency")
         if self.window_samples < 2 or self.shift_samples < 1:
             raise ValueError("--frame-length or --frame-shift is too short for the sample frequency")
+        if self.fft_size % 2:
+            raise ValueError("--round-to-power-of-two=false needs a frame of an even number of samples")
         return self
 
 

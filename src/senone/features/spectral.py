@@ -1,7 +1,6 @@
 """MFCC and filterbank features, with Kaldi's values.
 
-Frames go through in batches that fit the cache: one kernel cuts and windows them, NumPy takes their FFT, and
-a second kernel, with one frame in each SIMD lane, applies the mel filters, the logarithm and the DCT.
+One kernel takes sixteen frames at a time, one in each SIMD lane, from the samples to the cepstra.
 """
 
 from functools import cache
@@ -11,35 +10,49 @@ import numpy as np
 
 from senone.errors import UtteranceError
 from senone.features.filters import cepstral_matrix, mel_filters, window_function
+from senone.features.fourier import FourierPlan, power_spectra
 from senone.features.options import FbankOptions, FeatureOptions, MfccOptions
 from senone.features.stream import join, run
 from senone.runtime import lanes
-from senone.runtime.jit import kernel, summing_kernel
+from senone.runtime.jit import helper, kernel
 from senone.runtime.lanes import WIDTH
 
-_BATCH = 256
 _FLOOR = np.finfo(np.float32).eps  # keeps digital silence finite
 _NOISE_PERIOD = 65521
 
 
 class _Tables(NamedTuple):
+    shift: int
+    remove_dc: bool
+    emphasis: np.float32
     window: np.ndarray
+    fourier: FourierPlan
+    power: bool
     filters: np.ndarray
     bands: np.ndarray  # [bins, 2]: where each filter is not zero
+    logarithm: bool
     cosines: np.ndarray  # [outputs, bins]; no rows for filterbanks
 
 
 @cache
 def _tables(options: FeatureOptions) -> _Tables:
     filters = mel_filters(options)
-    bands = np.array([np.flatnonzero(row)[[0, -1]] for row in filters]) + np.array([0, 1])
     cosines = np.empty((0, len(filters)))
     if isinstance(options, MfccOptions):
         cosines = cepstral_matrix(options.num_ceps, len(filters), options.cepstral_lifter)
         cosines[0] *= np.sqrt(2) if options.htk_compat else 1
-    # NumPy's FFT stays in float32 only when it is normalised, so the window undoes that beforehand.
-    window = window_function(options) * np.sqrt(options.fft_size)
-    return _Tables(window.astype(np.float32), filters.astype(np.float32), bands, cosines.astype(np.float32))
+    return _Tables(
+        options.shift_samples,
+        options.remove_dc_offset,
+        np.float32(options.preemphasis_coefficient),
+        window_function(options).astype(np.float32),
+        FourierPlan.of(options.fft_size),
+        isinstance(options, MfccOptions) or options.use_power,
+        filters.astype(np.float32),
+        np.array([np.flatnonzero(row)[[0, -1]] for row in filters]) + np.array([0, 1]),
+        isinstance(options, MfccOptions) or options.use_log_fbank,
+        cosines.astype(np.float32),
+    )
 
 
 @cache
@@ -86,30 +99,12 @@ class SpectralFeatures:
 
     def _frames(self, samples: np.ndarray, count: int) -> np.ndarray:
         options, tables = self.options, self._tables
-        fbank = options if isinstance(options, FbankOptions) else None
-        power, logarithm = (fbank.use_power, fbank.use_log_fbank) if fbank else (True, True)
+        fbank = isinstance(options, FbankOptions)
         out = np.empty((count, len(tables.cosines) or len(tables.filters)), np.float32)
-        energy = np.empty((2, count), np.float32)
-        frames = np.empty((min(count, _BATCH), options.fft_size), np.float32)
-        spectra = np.empty((len(frames), options.fft_size // 2 + 1), np.complex64)
-        shift, emphasis = options.shift_samples, np.float32(options.preemphasis_coefficient)
-        for first in range(0, count, _BATCH):
-            size = min(_BATCH, count - first)
-            _cut(
-                samples,
-                first,
-                shift,
-                options.remove_dc_offset,
-                emphasis,
-                tables.window,
-                frames[:size],
-                energy,
-            )
-            np.fft.rfft(frames[:size], norm="ortho", out=spectra[:size])
-            _to_mel(spectra.view(np.float32), tables, power, logarithm, out[first : first + size])
-
+        energy = np.empty((2, count + WIDTH), np.float32)
+        _compute(samples, *tables, out, energy)
         if options.use_energy:
-            level = energy[0] if options.raw_energy else energy[1] / options.fft_size
+            level = energy[0 if options.raw_energy else 1, :count]
             log_energy = np.log(np.maximum(level, max(_FLOOR, options.energy_floor), dtype=np.float64))
             out = np.column_stack([log_energy.astype(np.float32), out if fbank else out[:, 1:]])
         if options.htk_compat and (options.use_energy or not fbank):
@@ -139,75 +134,79 @@ def _add_cyclic(samples: np.ndarray, noise: np.ndarray, phase: int) -> None:
         samples, phase = samples[len(part) :], 0
 
 
-@summing_kernel
+@helper
 def _cut(
+    by_phase: np.ndarray, places: np.ndarray, remove_dc: bool, emphasis: float, window: np.ndarray, frames: np.ndarray
+) -> tuple[lanes.Lanes, lanes.Lanes]:
+    """Fill `frames` with the windowed samples, and return their energy before and after the window."""
+    mean = raw = windowed = lanes.splat(0)
+    for place in places[: len(places) * remove_dc]:
+        mean += lanes.load(by_phase, place)
+    mean = mean / len(places)
+    previous = lanes.load(by_phase, 0) - mean
+    for i in range(len(places)):
+        sample = lanes.load(by_phase, places[i]) - mean
+        value = (sample - emphasis * previous) * window[i]
+        lanes.store(frames, i * WIDTH, value)
+        previous, raw, windowed = sample, raw + sample * sample, windowed + value * value
+    for i in range(len(places), len(frames)):
+        lanes.store(frames, i * WIDTH, 0)
+    return raw, windowed
+
+
+@helper
+def _weighted(weights: np.ndarray, rows: np.ndarray, begin: int, end: int) -> lanes.Lanes:
+    even = odd = lanes.splat(0)
+    for k in range(begin, end):
+        even, odd = odd, even + weights[k] * lanes.load(rows, k * WIDTH)
+    return even + odd
+
+
+@kernel
+def _compute(
     samples: np.ndarray,
-    first: int,
     shift: int,
     remove_dc: bool,
     emphasis: float,
     window: np.ndarray,
-    frames: np.ndarray,
+    fourier: FourierPlan,
+    power: bool,
+    filters: np.ndarray,
+    bands: np.ndarray,
+    logarithm: bool,
+    cosines: np.ndarray,
+    out: np.ndarray,
     energy: np.ndarray,
 ) -> None:
-    """Fill `frames` from frame `first` on, and note each one's energy before and after the window."""
-    size = len(window)
-    for row in range(len(frames)):
-        start = (first + row) * shift
-        x, previous, padding = (
-            samples[start : start + size],
-            samples[start : start + size - 1],
-            frames[row, size:],
-        )
-        mean = raw = windowed = np.float32(0)
-        if remove_dc:
-            for i in range(size):
-                mean += x[i]
-            mean /= np.float32(size)
-        for i in range(size):
-            raw += (x[i] - mean) * (x[i] - mean)
-        frame, offset = frames[row], mean - emphasis * mean
-        frame[0] = (x[0] - emphasis * x[0] - offset) * window[0]
-        rest, current, taper = frame[1:], x[1:], window[1:]
-        for i in range(size - 1):
-            rest[i] = (current[i] - emphasis * previous[i] - offset) * taper[i]
-        for i in range(len(padding)):
-            padding[i] = 0
-        for i in range(size):
-            windowed += frame[i] * frame[i]
-        energy[0, first + row], energy[1, first + row] = raw, windowed
-
-
-@kernel
-def _to_mel(spectra: np.ndarray, tables: _Tables, power: bool, logarithm: bool, out: np.ndarray) -> None:
-    """`spectra` holds real and imaginary parts in turn."""
-    _, filters, bands, cosines = tables
-    bins, points = filters.shape
-    by_point = np.zeros((points, WIDTH), np.float32)
-    mels = np.empty((bins, WIDTH), np.float32)
+    # With a row for each place within a shift, sample i of consecutive frames lies side by side.
+    by_phase = np.empty((min(shift, len(window)), WIDTH + (len(window) - 1) // shift), np.float32)
+    places = np.empty(len(window), np.int64)
+    for i in range(len(window)):
+        places[i] = i % shift * by_phase.shape[1] + i // shift
+    frames, spectra = (
+        np.empty((len(fourier.roots), WIDTH), np.float32),
+        np.empty((len(fourier.roots), WIDTH), np.float32),
+    )
+    mels = np.empty((len(filters), WIDTH), np.float32)
     result = np.empty((len(cosines), WIDTH), np.float32) if len(cosines) else mels
-    row = np.empty(points, np.float32)
     for first in range(0, len(out), WIDTH):
-        count = min(WIDTH, len(out) - first)
-        for lane in range(count):
-            spectrum = spectra[first + lane]
-            for k in range(points):
-                row[k] = spectrum[2 * k] * spectrum[2 * k] + spectrum[2 * k + 1] * spectrum[2 * k + 1]
-            if not power:
-                for k in range(points):
-                    row[k] = np.sqrt(row[k])
-            for k in range(points):
-                by_point[k, lane] = row[k]
-        for b in range(bins):
-            total = lanes.splat(0)
-            for k in range(bands[b, 0], bands[b, 1]):
-                total += filters[b, k] * lanes.load(by_point, k * WIDTH)
+        for column in range(by_phase.shape[1]):
+            part = samples[(first + column) * shift :][: len(by_phase)]
+            for row in range(len(part)):
+                by_phase[row, column] = part[row]
+            for row in range(len(part), len(by_phase)):
+                by_phase[row, column] = 0
+        raw, windowed = _cut(by_phase, places, remove_dc, emphasis, window, frames)
+        lanes.store(energy, first, raw)
+        lanes.store(energy, energy.shape[1] + first, windowed)
+        power_spectra(frames, fourier, spectra)
+        for k in range(0 if power else filters.shape[1]):
+            lanes.store(spectra, k * WIDTH, lanes.sqrt(lanes.load(spectra, k * WIDTH)))
+        for b in range(len(filters)):
+            total = _weighted(filters[b], spectra, bands[b, 0], bands[b, 1])
             lanes.store(mels, b * WIDTH, lanes.log(lanes.maximum(total, _FLOOR)) if logarithm else total)
         for c in range(len(cosines)):
-            total = lanes.splat(0)
-            for b in range(bins):
-                total += cosines[c, b] * lanes.load(mels, b * WIDTH)
-            lanes.store(result, c * WIDTH, total)
-        for lane in range(count):
+            lanes.store(result, c * WIDTH, _weighted(cosines[c], mels, 0, len(mels)))
+        for lane in range(min(WIDTH, len(out) - first)):
             for c in range(len(result)):
                 out[first + lane, c] = result[c, lane]

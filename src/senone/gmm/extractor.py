@@ -11,6 +11,7 @@ import numpy as np
 
 from senone.gmm.mixtures import Mixtures
 from senone.io.kaldi import Reader, Writer
+from senone.runtime.lanes import WIDTH
 
 _FIRST_OFFSET = 100.0
 _VARIANCE_FLOOR = 0.1  # times the average over all Gaussians
@@ -43,10 +44,17 @@ class Extractor:
     @cached_property
     def quadratic_terms(self) -> np.ndarray:
         """MᵀΣ⁻¹M: what a frame adds to w's precision, [Gaussians, i-vector dim²]."""
-        products = self.projections.transpose(0, 2, 1).astype(np.float32) @ self.linear_terms
-        return ((products + products.transpose(0, 2, 1)) / 2).reshape(
-            len(products), -1
-        )  # the solver needs exact symmetry
+        return (self.projections.transpose(0, 2, 1).astype(np.float32) @ self.linear_terms).reshape(-1, self.dim**2)
+
+    @cached_property
+    def online_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means at the prior's centre, and each Gaussian's linear terms above its quadratic ones, in whole lanes."""
+        gaussians, features, dim = self.projections.shape
+        terms = np.zeros((gaussians, features + dim, -(-dim // WIDTH) * WIDTH), np.float32)
+        for own, projection, precision in zip(terms, self.projections, self.precisions, strict=True):
+            own[:features, :dim] = linear = precision @ projection
+            own[features:, :dim] = projection.T @ linear
+        return (self.projections[:, :, 0] * self.prior_offset).astype(np.float32), terms
 
     @classmethod
     def read(cls, reader: Reader) -> "Extractor":

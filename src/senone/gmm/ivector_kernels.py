@@ -3,6 +3,7 @@
 import numpy as np
 
 from senone.runtime.jit import helper, kernel, summing_helper, summing_kernel
+from senone.runtime.lanes import WIDTH, Lanes, load, splat, store
 
 _MOST_STEPS = 15
 _CLOSE_ENOUGH = 0.01  # the precision is at least the identity, so the error is no larger than this residual
@@ -42,92 +43,94 @@ def prune(shares: np.ndarray, min_post: float) -> tuple[int, float]:
     return count, total
 
 
+@helper
+def _mix(weights: np.ndarray, rows: np.ndarray, first: int, width: int) -> Lanes:
+    """The sum of lanes at flat position `first` of `rows` and `width` apart, times `weights`."""
+    even = odd = splat(0)
+    for k in range(len(weights)):
+        even, odd = odd, even + weights[k] * load(rows, first + k * width)
+    return even + odd
+
+
 @summing_helper
-def _solve(
-    quadratic: np.ndarray, linear: np.ndarray, prior: float, offset: float, x: np.ndarray, work: np.ndarray
-) -> None:
-    """Improve x in (quadratic + prior I) x = linear + prior offset e0, by conjugate gradients."""
-    dim, residual, direction, product = len(x), work[0], work[1], work[2]
-    norm = 0.0
-    for step in range(_MOST_STEPS + 1):
-        source, curvature = direction if step else x, 0.0
-        for i in range(dim):
-            row, total = quadratic[i * dim : (i + 1) * dim], 0.0
-            for j in range(dim):
-                total += row[j] * source[j]
-            product[i] = total + prior * source[i]
-            curvature += product[i] * source[i]
-        previous, norm = norm, 0.0
-        for i in range(dim):
-            if step:
-                x[i] += previous / curvature * direction[i]
-                residual[i] -= previous / curvature * product[i]
-            else:
-                residual[i] = linear[i] - product[i] + (0.0 if i else prior * offset)
-            norm += residual[i] * residual[i]
+def _dot(one: np.ndarray, other: np.ndarray) -> float:
+    total = np.float32(0)
+    for i in range(len(one)):
+        total += one[i] * other[i]
+    return total
+
+
+@helper
+def _solve(quadratic: np.ndarray, linear: np.ndarray, prior: float, x: np.ndarray, work: np.ndarray) -> None:
+    """Improve x in (quadratic + prior I) x = linear, by conjugate gradients."""
+    (dim, width), residual, direction, product = quadratic.shape, work[0], work[1], work[2]
+    head = x[:dim]
+    for k in range(0, width, WIDTH):
+        store(residual, k, load(linear, k) - _mix(head, quadratic, k, width) - prior * load(x, k))
+        store(direction, k, load(residual, k))
+    norm, head = _dot(residual, residual), direction[:dim]
+    for _ in range(_MOST_STEPS):
         if norm < _CLOSE_ENOUGH**2:
             return
-        for i in range(dim):
-            direction[i] = residual[i] + (norm / previous * direction[i] if step else 0.0)
+        for k in range(0, width, WIDTH):
+            store(product, k, _mix(head, quadratic, k, width) + prior * load(direction, k))
+        step = norm / _dot(product, direction)
+        for k in range(0, width, WIDTH):
+            store(x, k, load(x, k) + step * load(direction, k))
+            store(residual, k, load(residual, k) - step * load(product, k))
+        previous, norm = norm, _dot(residual, residual)
+        for k in range(0, width, WIDTH):
+            store(direction, k, load(residual, k) + norm / previous * load(direction, k))
 
 
-@summing_kernel
+@kernel
 def estimate(
     frames: tuple[np.ndarray, np.ndarray, np.ndarray],
     rows: np.ndarray,
     weights: np.ndarray,
     stops: np.ndarray,
-    terms: tuple[np.ndarray, np.ndarray],
-    settings: tuple[float, float, float, float],
+    model: tuple[np.ndarray, np.ndarray],
+    settings: tuple[float, float, float],
     count: float,
     state: tuple[np.ndarray, np.ndarray, np.ndarray],
     out: np.ndarray,
 ) -> float:
     """Add `rows` of the frames to the state, and solve into `out` after each number of them in `stops`.
 
-    Frames are summed for each Gaussian first, since a Gaussian's terms cost far more than a frame. Returns the count.
+    Frames are summed for each Gaussian first, since a Gaussian's terms cost far more than a frame. They count from
+    its mean, and the i-vector from the prior's, which keeps the sums small enough for float32. Returns the count.
     """
-    values, chosen, shares = frames
-    linear_terms, quadratic_terms = terms
-    min_post, scale, max_count, offset = settings
-    linear, quadratic, ivector = state
-    gaussians, feature_dim, dim = linear_terms.shape
-    counts, sums = np.zeros(gaussians), np.zeros((gaussians, feature_dim))
+    (values, chosen, shares), (means, terms) = frames, model
+    (min_post, scale, max_count), (linear, quadratic, ivector) = settings, state
+    (gaussians, features), width = means.shape, len(linear)
+    counts, sums = np.zeros(gaussians), np.zeros((gaussians, features), np.float32)
     touched, is_touched = np.empty(gaussians, np.int64), np.zeros(gaussians, np.bool_)
-    work, done = np.empty((3, dim)), 0
+    work, done = np.empty((3, width), np.float32), 0
     for group in range(len(stops) + 1):
         end, num_touched = stops[group] if group < len(stops) else len(rows), 0
         for index in range(done, end):
             row, weight = rows[index], weights[index]
             kept, total = prune(shares[row], min(0.99, min_post / abs(weight))) if weight else (0, 1.0)
             for place in range(kept):
-                g, posterior = chosen[row, place], shares[row, place] / total * scale * weight
+                g, posterior = chosen[row, place], np.float32(shares[row, place] / total * scale * weight)
                 if not is_touched[g]:
                     is_touched[g], touched[num_touched], num_touched = True, g, num_touched + 1
                 counts[g] += posterior
-                for d in range(feature_dim):
-                    sums[g, d] += posterior * values[row, d]
+                for d in range(features):
+                    sums[g, d] += posterior * (values[row, d] - means[g, d])
         for g in touched[:num_touched]:
-            weight, term = counts[g], quadratic_terms[g]
-            for i in range(dim * dim):
-                quadratic[i] += weight * term[i]
-            for d in range(feature_dim):
-                value, column = sums[g, d], linear_terms[g, d]
-                for i in range(dim):
-                    linear[i] += value * column[i]
-                sums[g, d] = 0
-            count, counts[g], is_touched[g] = count + weight, 0, False
+            own, first = sums[g], g * terms.shape[1] * width
+            for k in range(0, width, WIDTH):
+                store(linear, k, load(linear, k) + _mix(own, terms, first + k, width))
+            for k in range(0, quadratic.size, WIDTH):
+                store(quadratic, k, load(quadratic, k) + counts[g] * load(terms, first + features * width + k))
+            for d in range(features):
+                own[d] = 0
+            count, counts[g], is_touched[g] = count + counts[g], 0, False
         if group < len(stops):
             if end > done or not group:
-                _solve(
-                    quadratic,
-                    linear,
-                    max(count / max_count, 1.0) if max_count else 1.0,
-                    offset,
-                    ivector,
-                    work,
-                )
-            for i in range(dim):
+                _solve(quadratic, linear, max(count / max_count, 1.0) if max_count else 1.0, ivector, work)
+            for i in range(len(quadratic)):
                 out[group, i] = ivector[i]
         done = end
     return count

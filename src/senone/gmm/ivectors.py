@@ -126,7 +126,7 @@ class IvectorModel:
 
 
 class IvectorState(NamedTuple):
-    """What is known of a speaker. The terms leave out the prior."""
+    """What is known of a speaker. The terms leave out the prior, and count from its centre."""
 
     cmvn: np.ndarray | None
     occupancy: float
@@ -138,15 +138,10 @@ class IvectorStream:
     """Takes raw frames, and gives the i-vector that the frames up to any one of them imply."""
 
     def __init__(self, model: IvectorModel, speaker: IvectorState | None = None):
-        self.model, dim = model, model.extractor.dim
-        speaker = speaker or IvectorState(None, 0.0, np.zeros(dim), np.zeros(dim * dim))
-        self._count, self._linear, self._quadratic = (
-            speaker.occupancy,
-            speaker.linear.copy(),
-            speaker.quadratic.copy(),
-        )
-        self._ivector = np.zeros(dim)
-        self._ivector[0] = model.extractor.prior_offset
+        self.model, dim, width = model, model.extractor.dim, model.extractor.online_terms[1].shape[2]
+        self._ivector = np.zeros(width, np.float32)
+        speaker = speaker or IvectorState(None, 0.0, self._ivector, np.zeros((dim, width), np.float32))
+        self._count, self._linear, self._quadratic = speaker.occupancy, speaker.linear.copy(), speaker.quadratic.copy()
         self._cmvn = OnlineCmvn(model.input.global_stats, model.input.cmvn, speaker.cmvn)
         self._for_ubm, self._for_extractor = model.input.projection(), model.input.projection()
         self.ready = 0
@@ -184,24 +179,18 @@ class IvectorStream:
         rows = np.arange(self._used, end) - origin
         out = self._absorb(rows, self._recent[-1][rows], (frames + 1 - self._used).clip(0))
         self._used = end
-        out[:, 0] -= self.model.extractor.prior_offset
-        return out.astype(np.float32)
+        return out
 
     def _absorb(self, rows: np.ndarray, weights: np.ndarray, stops: np.ndarray) -> np.ndarray:
         extractor, options = self.model.extractor, self.model.options
-        out = np.empty((len(stops), extractor.dim))
+        out = np.empty((len(stops), extractor.dim), np.float32)
         self._count = estimate(
             tuple(self._recent[:3]),  # type: ignore[arg-type]
             rows,
             weights,
             stops,
-            (extractor.linear_terms, extractor.quadratic_terms),
-            (
-                float(options.min_post),
-                float(options.posterior_scale),
-                float(options.max_count),
-                extractor.prior_offset,
-            ),
+            extractor.online_terms,
+            (float(options.min_post), float(options.posterior_scale), float(options.max_count)),
             self._count,
             (self._linear, self._quadratic, self._ivector),
             out,

@@ -8,17 +8,28 @@ A Gaussian's weighted log-likelihood is linear in [x, x²]:
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from senone.errors import SenoneError
 from senone.io.kaldi import Reader, Writer
 from senone.runtime import lanes
-from senone.runtime.jit import kernel
+from senone.runtime.jit import helper, kernel
 from senone.runtime.lanes import WIDTH
 
 BLOCK = 2 * WIDTH
 """Frames are scored this many at a time, one in each SIMD lane."""
+
+
+class Gaussians(NamedTuple):
+    """`Mixtures` as kernels take them."""
+
+    offsets: np.ndarray
+    constants: np.ndarray
+    linear: np.ndarray
+    most: int
+    """In any one pdf."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +66,15 @@ class Mixtures:
         if frames.shape[1] != self.dim:
             raise SenoneError(f"the features have dimension {frames.shape[1]}, but the model's have {self.dim}")
 
-    def score(self, frames: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
-        """Log-likelihoods [frames, pdfs]. With a mask `wanted`, the columns of other pdfs hold anything."""
+    @cached_property
+    def gaussians(self) -> Gaussians:
+        return Gaussians(self.offsets, self.constants, self.linear, int(np.diff(self.offsets).max()))
+
+    def score(self, frames: np.ndarray) -> np.ndarray:
+        """Log-likelihoods [frames, pdfs]."""
         self.check_frames(frames)
         out = np.empty((len(frames), self.num_pdfs), np.float32)
-        wanted = np.ones(self.num_pdfs, bool) if wanted is None else wanted
-        _score(frames, self.offsets, self.constants, self.linear, wanted, out)
+        _score(self.gaussians, frames, out)
         return out
 
     def apart(self) -> "Mixtures":
@@ -79,10 +93,10 @@ class Mixtures:
         if reader.accept("<DIMENSION>"):
             reader.integer()
             count = reader.expect("<NUMPDFS>").count()
-        parts = []
+        parts, constants = [], [np.empty(0, np.float32)]
         for _ in range(count):
             if reader.expect("<DiagGMM>").accept("<GCONSTS>"):
-                reader.stored_array()  # they follow from the rest
+                constants.append(reader.stored_array())
             weights = reader.expect("<WEIGHTS>").stored_array()
             scaled_means = reader.expect("<MEANS_INVVARS>").stored_array()
             precisions = reader.expect("<INV_VARS>").stored_array()
@@ -94,7 +108,11 @@ class Mixtures:
         shaped = weights.ndim == 1 and precisions.ndim == 2 and precisions.shape == scaled_means.shape
         reader.check(finite and shaped and precisions.min() > 0, "a GMM is damaged")
         offsets = np.cumsum([0, *(len(part[0]) for part in parts)])
-        return cls(offsets, weights, scaled_means / precisions, 1 / precisions)
+        mixtures = cls(offsets, weights, scaled_means / precisions, 1 / precisions)
+        # The constants follow from the rest, but Kaldi's are rounded in their third decimal, and so are its scores.
+        if len(stored := np.concatenate(constants)) == len(weights) and np.allclose(stored, mixtures.constants):
+            mixtures.constants[:] = stored
+        return mixtures
 
     def write(self, out: Writer) -> None:
         out.token("<DIMENSION>").integer(self.dim).token("<NUMPDFS>").integer(self.num_pdfs)
@@ -115,52 +133,52 @@ class Mixtures:
             out.token("</DiagGMM>").newline()
 
 
+@helper
+def scratch_for(gaussians: Gaussians) -> np.ndarray:
+    """A row for each of [x, x²] over a block of frames, and then one for each Gaussian's scores."""
+    return np.zeros((gaussians.linear.shape[1] + gaussians.most + 1, BLOCK), np.float32)
+
+
+@helper
+def load_block(frames: np.ndarray, scratch: np.ndarray) -> None:
+    dim = frames.shape[1]
+    for t in range(len(frames)):
+        for d in range(dim):
+            scratch[d, t], scratch[dim + d, t] = frames[t, d], frames[t, d] * frames[t, d]
+
+
+@helper
+def score_pdf(gaussians: Gaussians, pdf: int, scratch: np.ndarray, out: np.ndarray) -> None:
+    """Fill a column of `out`: a matrix product with the frames in the lanes, then a log-sum-exp over the Gaussians."""
+    offsets, constants, linear, _ = gaussians
+    begin, size, each = offsets[pdf], offsets[pdf + 1] - offsets[pdf], linear.shape[1] * BLOCK
+    # Two Gaussians at a time give the processor enough independent sums to stay busy.
+    for g in range(0, size, 2):
+        one, two = begin + g, begin + min(g + 1, size - 1)
+        a = b = lanes.splat(constants[one])
+        c = e = lanes.splat(constants[two])
+        for k in range(linear.shape[1]):
+            early, late = lanes.load(scratch, k * BLOCK), lanes.load(scratch, k * BLOCK + WIDTH)
+            a, b = a + linear[one, k] * early, b + linear[one, k] * late
+            c, e = c + linear[two, k] * early, e + linear[two, k] * late
+        for index, sums in enumerate((a, b, c, e)):
+            lanes.store(scratch, each + g * BLOCK + index * WIDTH, sums)
+    for half in range(each, each + BLOCK if size > 1 else each, WIDTH):
+        peak, total = lanes.load(scratch, half), lanes.splat(0)
+        for g in range(1, size):
+            peak = lanes.maximum(peak, lanes.load(scratch, g * BLOCK + half))
+        for g in range(size):
+            total += lanes.exp(lanes.load(scratch, g * BLOCK + half) - peak)
+        lanes.store(scratch, half, peak + lanes.log(total))
+    for t in range(len(out)):
+        out[t, pdf] = scratch[linear.shape[1], t]
+
+
 @kernel
-def _score(
-    frames: np.ndarray,
-    offsets: np.ndarray,
-    constants: np.ndarray,
-    linear: np.ndarray,
-    wanted: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """A matrix product with the frames in the lanes, fused with the log-sum-exp over each pdf's Gaussians."""
-    dim, largest = frames.shape[1], 1
-    for pdf in range(len(offsets) - 1):
-        largest = max(largest, offsets[pdf + 1] - offsets[pdf])
-    powers = np.zeros((2 * dim, BLOCK), np.float32)
-    each = np.empty((largest + 1, BLOCK), np.float32)
+def _score(gaussians: Gaussians, frames: np.ndarray, out: np.ndarray) -> None:
+    scratch = scratch_for(gaussians)
     for first in range(0, len(frames), BLOCK):
-        count = min(BLOCK, len(frames) - first)
-        for t in range(count):
-            for d in range(dim):
-                powers[d, t], powers[dim + d, t] = (
-                    frames[first + t, d],
-                    frames[first + t, d] * frames[first + t, d],
-                )
-        for pdf in range(min(len(wanted), len(offsets) - 1)):
-            if not wanted[pdf]:
-                continue
-            begin, size = offsets[pdf], offsets[pdf + 1] - offsets[pdf]
-            # Two Gaussians at a time give the processor enough independent sums to stay busy.
-            for g in range(0, size, 2):
-                one, two = begin + g, begin + min(g + 1, size - 1)
-                a = b = lanes.splat(constants[one])
-                c = e = lanes.splat(constants[two])
-                for k in range(2 * dim):
-                    early, late = lanes.load(powers, k * BLOCK), lanes.load(powers, k * BLOCK + WIDTH)
-                    a, b = a + linear[one, k] * early, b + linear[one, k] * late
-                    c, e = c + linear[two, k] * early, e + linear[two, k] * late
-                lanes.store(each, g * BLOCK, a)
-                lanes.store(each, g * BLOCK + WIDTH, b)
-                lanes.store(each, (g + 1) * BLOCK, c)
-                lanes.store(each, (g + 1) * BLOCK + WIDTH, e)
-            for half in range(0, count if size > 1 else 0, WIDTH):
-                peak, total = lanes.load(each, half), lanes.splat(0)
-                for g in range(1, size):
-                    peak = lanes.maximum(peak, lanes.load(each, g * BLOCK + half))
-                for g in range(size):
-                    total += lanes.exp(lanes.load(each, g * BLOCK + half) - peak)
-                lanes.store(each, half, peak + lanes.log(total))
-            for t in range(count):
-                out[first + t, pdf] = each[0, t]
+        load_block(frames[first : first + BLOCK], scratch)
+        rows = out[first : first + BLOCK]
+        for pdf in range(out.shape[1]):
+            score_pdf(gaussians, pdf, scratch, rows)

@@ -4,10 +4,13 @@ Both maximise  count * log|det A| + sum over rows d of (w_d . k_d - w_d G_d w_d 
 For fMLLR, W = [A b] acts on [x 1]. For MLLT, W = A acts on the distance from each Gaussian's mean, and k is 0.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from senone.features.context import Transform
 from senone.gmm.estimation import MixtureStats, posteriors
 from senone.gmm.mixtures import Mixtures
 from senone.runtime.jit import summing_kernel
@@ -15,6 +18,7 @@ from senone.runtime.jit import summing_kernel
 MIN_FMLLR_FRAMES = 500
 
 _BLOCK = 512
+_FMLLR_ROUNDS = 2
 _FMLLR_SWEEPS, _MLLT_SWEEPS = 40, 200
 
 
@@ -78,6 +82,32 @@ class TransformStats:
             quadratic[d] -= cross + cross.T
         solved = _solve(self.count, np.zeros((dim, dim)), quadratic, _MLLT_SWEEPS)
         return np.eye(dim) if solved is None else solved
+
+
+class Evidence(NamedTuple):
+    """Frames, with the pdf that each is taken for and how much it counts."""
+
+    frames: np.ndarray
+    pdfs: np.ndarray
+    weights: np.ndarray
+
+
+def estimate_fmllr(
+    mixtures: Mixtures, evidence: Sequence[Evidence], transform: np.ndarray | None = None
+) -> np.ndarray | None:
+    """A speaker's transform, going on from `transform` if there is one, and unchanged if there is too little speech.
+
+    Each round takes its Gaussians' posteriors from the round before.
+    """
+    for _ in range(_FMLLR_ROUNDS):
+        current = np.eye(mixtures.dim, mixtures.dim + 1) if transform is None else transform
+        stats, moved = TransformStats.empty(mixtures.dim), Transform(mixtures.dim, current)
+        for frames, pdfs, weights in evidence:
+            stats.add(mixtures, moved.push(frames), pdfs, weights)
+        if (step := stats.fmllr()) is None:
+            break
+        transform = compose_affine(step, current)
+    return transform
 
 
 def compose_affine(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:

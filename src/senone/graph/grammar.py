@@ -1,14 +1,16 @@
 """G: a back-off n-gram model as an acceptor of words, with `#0` on its back-off arcs."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 
 from senone.fst.fst import Fst, from_columns
 from senone.lang.arpa import END, START
+from senone.lang.const_arpa import write_const_arpa
 from senone.lang.lm_words import match_words
 from senone.lang.ngram import NgramModel
-from senone.lang.symbols import BACKOFF
+from senone.lang.symbols import BACKOFF, SENTENCE_END, SENTENCE_START
 from senone.lang.vocabulary import Vocabulary
 
 _COST = -math.log(10)
@@ -63,3 +65,10 @@ def grammar_fst(full: NgramModel, vocabulary: Vocabulary, with_unknown: bool = T
     (start,), (start_cost,) = land(np.flatnonzero(labels == _START)[None])
     merged = map(np.concatenate, zip(*columns, strict=True))
     return from_columns(start, finals + start_cost, *merged).sorted_by("ilabel")
+
+
+def write_rescoring_model(path: Path, model: NgramModel, vocabulary: Vocabulary) -> None:
+    """`model` as a G.carpa, in the numbers of `vocabulary`."""
+    ids = vocabulary.words.ids
+    start, end = (ids.get(word, max(ids.values()) + n) for n, word in enumerate((SENTENCE_START, SENTENCE_END), 1))
+    write_const_arpa(path, model, word_labels(model, vocabulary), start, end, vocabulary.unknown)

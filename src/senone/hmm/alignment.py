@@ -34,10 +34,7 @@ class PhoneSpans(NamedTuple):
 
 
 def split_phones(alignment: np.ndarray, model: TransitionModel) -> PhoneSpans:
-    moves = np.flatnonzero(~model.is_loop[alignment])
-    starts_phone = np.ones(len(moves), bool)
-    starts_phone[1:] = model.arcs.next_state[alignment[moves[:-1]]] == LEAVES_PHONE
-    starts = moves[starts_phone]
+    starts = np.flatnonzero(model.starts_phone[alignment])
     return PhoneSpans(model.phone[alignment[starts]], np.append(starts, len(alignment)))
 
 

@@ -87,6 +87,11 @@ class TransitionModel:
         return table
 
     @cached_property
+    def starts_phone(self) -> np.ndarray:
+        """By transition id. No HMM returns to its state 0, and self-loops come after forward transitions."""
+        return (self.hmm_state == 0) & ~self.is_loop & (self.phone > 0)
+
+    @cached_property
     def _keys(self) -> np.ndarray:
         return _pack(*self.tuples.T)
 

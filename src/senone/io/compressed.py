@@ -8,9 +8,10 @@ import struct
 
 import numpy as np
 
-_KNOTS = np.array([0, 64, 192, 255])
-# Row q holds the share of quantile q in the value of each byte.
-_SHARES = np.stack([np.interp(np.arange(256), _KNOTS, unit) for unit in np.eye(4)]).astype(np.float32)
+from senone.runtime.jit import helper, kernel
+
+_KNOTS = 0, 64, 192, 255
+_FEWEST_ROWS = 9
 
 
 def uniform(codes: np.ndarray, low: float | np.ndarray, span: float | np.ndarray) -> np.ndarray:
@@ -19,31 +20,63 @@ def uniform(codes: np.ndarray, low: float | np.ndarray, span: float | np.ndarray
 
 def by_quantiles(codes: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     """The matrix [rows, columns] for `codes` [columns, rows] and `quantiles` [columns, 4]."""
-    if len(codes) > codes.shape[1] * 16:  # a table for each column would dwarf the matrix
-        return np.einsum("cq,qcr->rc", quantiles, _SHARES[:, codes])
-    return np.take_along_axis(quantiles @ _SHARES, codes, axis=1).T
+    out = np.empty(codes.shape[::-1], np.float32)
+    _decode(np.array(codes), np.ascontiguousarray(quantiles), out)
+    return out
+
+
+@kernel
+def _decode(codes: np.ndarray, quantiles: np.ndarray, out: np.ndarray) -> None:
+    values = np.empty(len(out), np.float32)
+    for column in range(len(codes)):
+        for row in range(len(out)):
+            values[row] = quantiles[column, 0]
+        for piece in range(3):
+            start, width = np.float32(_KNOTS[piece]), np.float32(_KNOTS[piece + 1] - _KNOTS[piece])
+            slope = (quantiles[column, piece + 1] - quantiles[column, piece]) / width
+            for row in range(len(out)):
+                values[row] += slope * _within(np.float32(codes[column, row]) - start, width)
+        for row in range(len(out)):
+            out[row, column] = values[row]
+
+
+@helper
+def _within(value: float, most: float) -> float:
+    value = value if value > 0 else np.float32(0)
+    return value if value < most else most
 
 
 def compress(matrix: np.ndarray) -> bytes:
     """`matrix` as a binary `CM` object, or `CM2` where it has too few rows to pay for the quantiles."""
-    rows, columns = matrix.shape
-    low = float(matrix.min())
-    span = float(matrix.max()) - low or 1.0
-    header = struct.pack("<ffii", low, span, rows, columns)
+    by_column = np.array(matrix.T, np.float32, order="C")
+    low = float(by_column.min())
+    span = float(by_column.max()) - low or 1.0
+    header = struct.pack("<ffii", low, span, *matrix.shape)
+    if len(matrix) < _FEWEST_ROWS:
+        return b"CM2 " + header + np.rint((matrix - low) * (65535 / span)).clip(0, 65535).astype("<u2").tobytes()
+    knots, codes = np.empty((len(by_column), 4), "<u2"), np.empty(by_column.shape, np.uint8)
+    _encode(by_column, np.sort(by_column), low, span / 65535, knots, codes)
+    return b"CM " + header + knots.tobytes() + codes.tobytes()
 
-    def sixteen_bits(values: np.ndarray) -> np.ndarray:
-        return np.rint((values - low) * (65535 / span)).clip(0, 65535)
 
-    if rows <= 8:
-        return b"CM2 " + header + sixteen_bits(matrix).astype("<u2").tobytes()
-    by_column = np.ascontiguousarray(matrix.T)
-    ranked = sixteen_bits(np.sort(by_column)[:, [0, rows // 4, 3 * (rows // 4), rows - 1]])
-    # The format wants the four strictly increasing.
-    steps = np.arange(4)
-    knots = (np.maximum.accumulate(np.minimum(ranked - steps, 65532), axis=1) + steps).astype("<u2")
-    quantiles = uniform(knots, low, span)
-    codes = np.zeros(by_column.shape, np.float32)
-    for piece, width in enumerate(np.diff(_KNOTS).tolist()):
-        start, end = quantiles[:, piece, None], quantiles[:, piece + 1, None]
-        codes += ((by_column - start) * (width / np.maximum(end - start, 1e-20))).clip(0, width)
-    return b"CM " + header + knots.tobytes() + np.rint(codes).astype("u1").tobytes()
+@kernel
+def _encode(
+    columns: np.ndarray, ranked: np.ndarray, low: float, step: float, knots: np.ndarray, codes: np.ndarray
+) -> None:
+    rows = columns.shape[1]
+    values = np.empty(rows, np.float32)
+    for column in range(len(columns)):
+        knot = -1
+        for index, rank in enumerate((0, rows // 4, 3 * (rows // 4), rows - 1)):
+            # The format wants the four strictly increasing.
+            knot = max(knot + 1, min(int((ranked[column, rank] - low) / step + 0.5), 65532 + index))
+            knots[column, index] = knot
+        for row in range(rows):
+            values[row] = 0.5
+        for piece in range(3):
+            start, width = np.float32(low + step * knots[column, piece]), np.float32(_KNOTS[piece + 1] - _KNOTS[piece])
+            slope = np.float32(width / (step * (knots[column, piece + 1] - knots[column, piece])))
+            for row in range(rows):
+                values[row] += _within((columns[column, row] - start) * slope, width)
+        for row in range(rows):
+            codes[column, row] = np.int32(values[row])

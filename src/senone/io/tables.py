@@ -1,9 +1,11 @@
 """Kaldi's tables: archives of `key object` (ark) and lists of `key location` (scp)."""
 
 import mmap
+import os
 import re
+import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -11,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from senone.errors import SenoneError
-from senone.io.files import open_output, read_bytes, run_pipe
+from senone.io.files import StrPath, open_output, read_bytes, run_pipe
 from senone.io.kaldi import Buffer, Reader, Writer
 from senone.io.text import read_keyed, write_lines
 
@@ -43,7 +45,7 @@ class Location(NamedTuple):
         return self.source.endswith("|")
 
     def open(self) -> Reader:
-        data = run_pipe(self.source[:-1]) if self.is_pipe else contents(Path(self.source))
+        data = run_pipe(self.source[:-1]) if self.is_pipe else contents(self.source)
         return Reader(data, self.source, self.offset)
 
     def cut(self, matrix: np.ndarray) -> np.ndarray:
@@ -59,17 +61,18 @@ class Location(NamedTuple):
         return np.ascontiguousarray(matrix[tuple(parts)])
 
 
-def contents(path: Path) -> Buffer:
+def contents(path: StrPath) -> Buffer:
     """A file's bytes, memory-mapped where it is a plain file."""
-    if not path.is_file():
-        return read_bytes(path)
-    status = path.stat()
-    return _contents(path, status.st_ino, status.st_mtime_ns, status.st_size)
+    with suppress(OSError):
+        status = os.stat(path)  # noqa: PTH116 (a table asks for each entry, and a Path takes longer than the entry)
+        if stat.S_ISREG(status.st_mode):
+            return _contents(path, status.st_ino, status.st_mtime_ns, status.st_size)
+    return read_bytes(Path(path))
 
 
 @lru_cache(maxsize=32)
-def _contents(path: Path, inode: int, modified: int, size: int) -> Buffer:
-    if path.suffix in (".gz", ".xz") or not size:
+def _contents(name: StrPath, inode: int, modified: int, size: int) -> Buffer:
+    if (path := Path(name)).suffix in (".gz", ".xz") or not size:
         return read_bytes(path)
     with path.open("rb") as stream:
         return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
@@ -139,7 +142,7 @@ def ark_writer(
     path: Path, write: Callable[[Writer, T], object], scp: Path | None = None, binary: bool = True
 ) -> Iterator[Callable[[str, T], None]]:
     """Yield a function that adds an entry to an archive, and to its list `scp` if one is named."""
-    index = []
+    index, whole = [], str(path.absolute())
     with open_output(path) as stream:
 
         def add(key: str, value: T) -> None:
@@ -147,7 +150,7 @@ def ark_writer(
             write(out, value)
             stream.write(f"{key} ".encode())
             if scp:
-                index.append(f"{key} {path.absolute()}:{stream.tell()}")
+                index.append(f"{key} {whole}:{stream.tell()}")
             stream.write(out.content())
 
         yield add

@@ -1,10 +1,12 @@
 """Word and character error rates."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import kaldialign
+import numpy as np
 
+_RESAMPLES = 5000
 _GAP = " "  # no word holds a space
 
 
@@ -27,7 +29,7 @@ class Errors:
         return cls(len(reference), counts["ins"], counts["del"], counts["sub"], 1, counts["total"] > 0)
 
     def __add__(self, other: "Errors") -> "Errors":
-        return Errors(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Errors(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
     def total(self) -> int:
@@ -58,3 +60,12 @@ def aligned_rows(reference: Sequence[str], hypothesis: Sequence[str]) -> dict[st
     return {
         name: "  ".join(column[row] for column in columns).rstrip() for row, name in enumerate(("ref", "hyp", "op"))
     }
+
+
+def bootstrap_interval(utterances: Sequence[Errors]) -> tuple[float, float]:
+    """Where the rate lies in 95% of test sets drawn from `utterances` with replacement (Bisani and Ney, 2004)."""
+    kinds, counts = np.unique([(errors.total, errors.length) for errors in utterances], axis=0, return_counts=True)
+    draws = np.random.default_rng(0).multinomial(len(utterances), counts / len(utterances), _RESAMPLES)
+    wrong, said = (draws @ kinds).T
+    low, high = np.percentile(100 * wrong / said.clip(1), [2.5, 97.5])
+    return float(low), float(high)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,24 +10,23 @@ from senone.errors import UtteranceError
 from senone.features.options import FeatureOptions
 from senone.hmm.transitions import TransitionModel
 from senone.io.audio import Audio
+from senone.lattice.paths import Path
 from senone.runtime.progress import log
-from senone.search.search import Path, Scorer
+from senone.search.search import Scorer
+
+T = TypeVar("T")
 
 
-class Task(NamedTuple):
-    audio: Callable[[], Audio]
-    search: Callable[[Scorer], Path]
-    """Decodes or aligns. It may call the scorer more than once."""
+class Job(NamedTuple, Generic[T]):
+    """What is to be done with one utterance. Either function may call the scorer more than once."""
+
+    search: Callable[[Scorer, float], T]
+    """Decodes or aligns, given the audio's duration too."""
     rough_search: Callable[[Scorer], Path]
-    """The same, or a quicker one that is good enough to adapt a model by."""
+    """Finds a path that is good enough to adapt a model by."""
 
 
-class Found(NamedTuple):
-    path: Path
-    duration: float
-
-
-Outcome = Found | UtteranceError
+Task = tuple[Callable[[], Audio], Job[T]]
 
 
 class Acoustics(ABC):
@@ -47,5 +46,5 @@ class Acoustics(ABC):
         return samples
 
     @abstractmethod
-    def run(self, tasks: Sequence[Task]) -> Iterator[Outcome]:
+    def run(self, tasks: Sequence[Task[T]]) -> Iterator[T | UtteranceError]:
         """The outcome of each task, in order. All are of one speaker, and the model adapts to them."""

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
 
 from senone.corpus.corpus import Utterance
 from senone.corpus.textgrid import Interval, write_textgrid
 from senone.errors import UtteranceError
 from senone.io.output_folder import OutputFolder
 from senone.io.text import write_lines
-from senone.recognize.formats import as_json, ctm_lines, in_recording
+from senone.recognize.formats import as_json, ctm_lines, in_recording, output_path
 from senone.recognize.results import Transcript
 
 Aligned = list[tuple[Utterance, Transcript]]
@@ -29,9 +28,7 @@ class AlignmentFiles:
         self._aligned: dict[str, Aligned] = defaultdict(list)
         self._paths, self._any_aligned = {}, False
         for recording in {utterance.recording.id: utterance.recording for utterance in utterances}.values():
-            # An id from wav.scp can hold anything, and must not lead out of the folder.
-            name = recording.stem or "".join(quote(c, "") if c in "%/\\" else c for c in recording.id)
-            self._paths[recording.id] = [folder / recording.folder / (name + suffix) for suffix in _SUFFIXES[format]]
+            self._paths[recording.id] = [output_path(folder, recording, suffix) for suffix in _SUFFIXES[format]]
         self._folder = OutputFolder(folder, (path for paths in self._paths.values() for path in paths), overwrite)
 
     def __enter__(self) -> Self:

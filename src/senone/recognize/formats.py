@@ -2,11 +2,14 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from itertools import count, groupby
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from senone.corpus.corpus import Utterance
+from senone.corpus.corpus import Recording, Utterance
 from senone.errors import SenoneError
 from senone.recognize.results import Phone, Transcript, Word
 
@@ -17,9 +20,11 @@ def in_recording(utterance: Utterance, transcript: Transcript) -> Transcript:
     return transcript.shifted(utterance.start)
 
 
-def ctm_lines(utterance: Utterance, items: Iterable[Word | Phone]) -> list[str]:
+def ctm_lines(utterance: Utterance, items: Sequence[Word | Phone]) -> list[str]:
     place = f"{utterance.recording.id} {(utterance.recording.source.channel or 0) + 1}"
-    return [f"{place} {item.start:.3f} {item.end - item.start:.3f} {item.text}" for item in items]
+    lines = [f"{place} {item.start:.3f} {item.end - item.start:.3f} {item.text}" for item in items]
+    confidences = (getattr(item, "confidence", None) for item in items)
+    return [line if sure is None else f"{line} {sure:.3f}" for line, sure in zip(lines, confidences, strict=True)]
 
 
 def as_json(utterance: Utterance, transcript: Transcript) -> dict[str, Any]:
@@ -30,12 +35,30 @@ def as_json(utterance: Utterance, transcript: Transcript) -> dict[str, Any]:
         "start": utterance.start,
         "end": round(utterance.start + transcript.duration, 6),
         "text": transcript.text,
-        "words": [asdict(word) for word in transcript.words],
-    }
+        "words": [
+            {key: value for key, value in asdict(word).items() if value is not None} for word in transcript.words
+        ],
+    } | ({"alternatives": list(map(asdict, transcript.alternatives))} if transcript.alternatives else {})
 
 
-LINE_FORMATS: dict[str, Callable[[Utterance, Transcript], list[str]]] = {
-    "text": lambda u, transcript: [f"{u.id} {transcript.text}".rstrip()],
-    "ctm": lambda u, transcript: ctm_lines(u, in_recording(u, transcript).words),
-    "json": lambda u, transcript: [json.dumps(as_json(u, in_recording(u, transcript)), ensure_ascii=False)],
-}
+def printed(format: str, results: Iterable[tuple[Utterance, Transcript]]) -> Iterator[str]:
+    """Output as it becomes known. As `text`, the parts of one utterance make one line, unless each has alternatives."""
+    for name, parts in groupby(results, lambda result: result[0].id):
+        ranks, line = count(1), name
+        for utterance, transcript in parts:
+            if format == "json":
+                yield json.dumps(as_json(utterance, in_recording(utterance, transcript)), ensure_ascii=False) + "\n"
+            elif format == "ctm":
+                yield "".join(f"{row}\n" for row in ctm_lines(utterance, in_recording(utterance, transcript).words))
+            elif transcript.alternatives:
+                yield "".join(f"{name}-{next(ranks)} {other.text}".rstrip() + "\n" for other in transcript.alternatives)
+            else:
+                yield f"{line} {transcript.text}".rstrip()
+                line = ""
+        yield "" if line else "\n"
+
+
+def output_path(folder: Path, recording: Recording, suffix: str) -> Path:
+    """In a tree that mirrors the corpus's. An id from wav.scp can hold anything, and must not lead out of `folder`."""
+    name = recording.stem or "".join(quote(c, "") if c in "%/\\" else c for c in recording.id)
+    return folder / recording.folder / (name + suffix)

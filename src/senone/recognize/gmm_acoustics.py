@@ -1,7 +1,7 @@
 """Recognition with a GMM: CMVN over the speaker's utterances and, for a speaker-adapted model, two passes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,12 +11,10 @@ from senone.features.context import Transform
 from senone.features.options import FeatureOptions
 from senone.features.spectral import compute_features
 from senone.gmm.model import GmmModel
-from senone.gmm.transforms import MIN_FMLLR_FRAMES, TransformStats, compose_affine
-from senone.recognize.acoustics import Acoustics, Found, Outcome, Task
+from senone.gmm.transforms import MIN_FMLLR_FRAMES, Evidence, estimate_fmllr
+from senone.recognize.acoustics import Acoustics, T, Task
 from senone.search.scorers import gmm_scorer
-from senone.search.search import Path, Scorer
-
-_FMLLR_ROUNDS = 2
+from senone.search.search import Scorer
 
 
 class GmmAcoustics(Acoustics):
@@ -32,55 +30,41 @@ class GmmAcoustics(Acoustics):
         self.model, self._second_pass = model, second_pass
         self._weights = model.transitions.weights_of(silence_phones, 0)
 
-    def run(self, tasks: Sequence[Task]) -> Iterator[Outcome]:
-        model = self.model
+    def run(self, tasks: Sequence[Task[T]]) -> Iterator[T | UtteranceError]:
         failed: dict[int, UtteranceError] = {}
         raw, durations = {}, {}
-        for index, task in enumerate(tasks):
+        for index, (read, _) in enumerate(tasks):
             try:
-                audio = task.audio()
-                raw[index], durations[index] = (
-                    compute_features(self.samples(audio), self.features),
-                    audio.duration,
-                )
+                audio = read()
+                raw[index], durations[index] = compute_features(self.samples(audio), self.features), audio.duration
             except UtteranceError as error:
                 failed[index] = error
         stats = sum(map(cmvn_stats, raw.values()), np.zeros(()))
-        frames = {index: model.front_end.apply(values, stats) for index, values in raw.items()}
-        paths: dict[int, Path] = {}
+        frames = {index: self.model.front_end.apply(values, stats) for index, values in raw.items()}
+        transform, unadapted = self._fmllr(tasks, frames), self.model.unadapted or self.model.mixtures
 
-        def search_all(scorer_of: Callable[[np.ndarray], Scorer], rough: bool = False) -> None:
-            for index, values in frames.items():
+        def search(index: int) -> T | UtteranceError:
+            """Where the adapted model finds no path, the unadapted one still may."""
+            tries = [(frames[index], unadapted)]
+            if transform is not None:
+                tries.insert(0, (Transform(unadapted.dim, transform).push(frames[index]), self.model.mixtures))
+            for values, mixtures in tries:
                 try:
-                    paths[index] = (tasks[index].rough_search if rough else tasks[index].search)(scorer_of(values))
+                    scorer = self._second_pass(values) if self._second_pass else gmm_scorer(mixtures, values)
+                    return tasks[index][1].search(scorer, durations[index])
                 except UtteranceError as error:
                     failed[index] = error
+            return failed[index]
 
-        mixtures = model.unadapted or model.mixtures
-        if model.unadapted and sum(map(len, frames.values())) >= MIN_FMLLR_FRAMES:
-            search_all(partial(gmm_scorer, mixtures), rough=True)
-            if (transform := self._fmllr(frames, paths)) is not None:
-                frames = {index: Transform(mixtures.dim, transform).push(values) for index, values in frames.items()}
-                mixtures = model.mixtures
-        search_all(self._second_pass or partial(gmm_scorer, mixtures))
-        return (Found(paths[i], durations[i]) if i in paths else failed[i] for i in range(len(tasks)))
+        return (search(index) if index in frames else failed[index] for index in range(len(tasks)))
 
-    def _fmllr(self, frames: dict[int, np.ndarray], paths: dict[int, Path]) -> np.ndarray | None:
-        """None where there is too little speech for one. Each round takes its posteriors from the round before."""
-        mixtures, transform = (
-            self.model.mixtures,
-            np.eye(self.model.mixtures.dim, self.model.mixtures.dim + 1),
-        )
-        for _ in range(_FMLLR_ROUNDS):
-            stats, moved = TransformStats.empty(mixtures.dim), Transform(mixtures.dim, transform)
-            for index, (alignment, *_) in paths.items():
-                stats.add(
-                    mixtures,
-                    moved.push(frames[index]),
-                    self.transitions.pdf[alignment],
-                    self._weights[alignment],
-                )
-            if (step := stats.fmllr()) is None:
-                return None
-            transform = compose_affine(step, transform)
-        return transform
+    def _fmllr(self, tasks: Sequence[Task[T]], frames: dict[int, np.ndarray]) -> np.ndarray | None:
+        """None where the model is not one to adapt, or there is too little speech."""
+        if not self.model.unadapted or sum(map(len, frames.values())) < MIN_FMLLR_FRAMES:
+            return None
+        evidence = []
+        for index, values in frames.items():
+            with suppress(UtteranceError):
+                ids = tasks[index][1].rough_search(gmm_scorer(self.model.unadapted, values)).alignment
+                evidence.append(Evidence(values, self.transitions.pdf[ids], self._weights[ids]))
+        return estimate_fmllr(self.model.mixtures, evidence)

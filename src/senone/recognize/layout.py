@@ -8,37 +8,21 @@ from senone.errors import SenoneError
 from senone.io.files import read_bytes
 from senone.io.text import read_integer
 from senone.options import Setting, flag, parse_settings, read_config
-from senone.recognize.network_acoustics import ScoringOptions
+from senone.recognize.network_scoring import ScoringOptions
 from senone.recognize.online_setup import OnlineSetup, is_feature_setting, kaldi_setup, vosk_setup
+from senone.recognize.result_options import ResultOptions
 from senone.search.search import SearchOptions
 
 FORMAT = 1
 DESCRIPTION = "senone.json"
+SCORING_CONFIG = "conf/scoring.conf"
 
 _ONLINE_CONFIGS = ("online.conf", "online_nnet2_decoding.conf")
 _FLAT_VOSK = "--beam=13 --max-active=7000 --acoustic-scale=1 --endpoint.silence-phones=1:2:3:4:5:6:7:8:9:10"
-# These shape lattices, endpoints or Kaldi's own bookkeeping, and none bears on the best path through a whole file.
-_IRRELEVANT = (
-    *(
-        "endpoint.",
-        "lattice_beam",
-        "prune_interval",
-        "determinize",
-        "hash_ratio",
-        "max_mem",
-        "delta",
-        "minimize",
-    ),
-    *(
-        "phone_determinize",
-        "word_determinize",
-        "print_args",
-        "verbose",
-        "optimization.",
-        "computation.",
-        "debug_",
-    ),
-)
+# These shape Kaldi's own bookkeeping, and none bears on a result.
+_IRRELEVANT = ("prune_interval", "hash_ratio", "print_args", "verbose", "optimization.", "computation.", "debug_")
+# Lattices are always determinised, and to the same paths.
+_IRRELEVANT_TO_PATHS = ("determinize", "phone_determinize", "word_determinize", "minimize", "delta")
 
 
 def read_description(folder: Path) -> dict:
@@ -57,7 +41,14 @@ def read_description(folder: Path) -> dict:
 
 
 class Layout:
-    def __init__(self, folder: Path, graph: Path | None = None, lang: Path | None = None, name: str = "final.mdl"):
+    def __init__(
+        self,
+        folder: Path,
+        graph: Path | None = None,
+        lang: Path | None = None,
+        name: str = "final.mdl",
+        online_config: Path | None = None,
+    ):
         if not folder.is_dir():
             raise SenoneError("a model is a folder, not a file" if folder.exists() else "no such folder", folder)
         if not read_description(folder).get("complete", True):
@@ -67,7 +58,9 @@ class Layout:
         self.model = self.am / name
         if not self.model.exists():
             raise SenoneError(f"is not a model: it has neither am/{name} nor {name}", folder)
-        self.online_config = next((p for file in _ONLINE_CONFIGS if (p := folder / "conf" / file).exists()), None)
+        self.online_config = online_config or next(
+            (p for file in _ONLINE_CONFIGS if (p := folder / "conf" / file).exists()), None
+        )
 
     @property
     def graph(self) -> Path:
@@ -89,6 +82,16 @@ class Layout:
         if self._lang is None and not (self.folder / "lang").is_dir():
             raise SenoneError("has no lexicon: name a `lang` folder with --lang", self.folder)
         return self._lang or self.folder / "lang"
+
+    @property
+    def grammar(self) -> Path:
+        """The G.fst that the graph was built from."""
+        folders = self._lang, self.graph, *([] if self._graph else [self.folder / "rescore"])
+        if path := next((folder / "G.fst" for folder in folders if folder and (folder / "G.fst").exists()), None):
+            return path
+        raise SenoneError(
+            "lacks the G.fst that rescoring must take out: name its `lang` folder with --lang", self.graph
+        )
 
     @property
     def aligner(self) -> Path | None:
@@ -115,8 +118,12 @@ class Layout:
             known = (
                 name in SearchOptions.model_fields or name in ScoringOptions.model_fields or is_feature_setting(name)
             )
-            if not known and not name.startswith(_IRRELEVANT):
+            if not known and not name.startswith(("endpoint.", *_IRRELEVANT, *_IRRELEVANT_TO_PATHS)):
                 raise SenoneError(f"{flag(name)} is not a supported option", setting.path, setting.line)
+        # Kaldi and Vosk would refuse this option in their own files.
+        if (self.folder / SCORING_CONFIG).exists():
+            ResultOptions.checked(scoring := read_config(self.folder / SCORING_CONFIG))
+            settings |= {name: value for name, value in scoring.items() if name == "insertion_penalty"}
         return settings
 
     def online_setup(self) -> OnlineSetup:

@@ -1,33 +1,48 @@
 """A loaded model: transcription and alignment of a file, an array or a corpus."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from senone.corpus.corpus import Utterance, by_speaker
+from senone.corpus.corpus import Recording, Utterance, by_speaker
+from senone.corpus.pieces import known_duration, pieces
 from senone.errors import SenoneError, UtteranceError
 from senone.io.audio import Audio, AudioSource
 from senone.io.files import StrPath
-from senone.recognize.acoustics import Found
-from senone.recognize.engines import Aligner, Decoder, Engine, Parts
+from senone.lattice.lattice import Lattice
+from senone.recognize.acoustics import Acoustics, Job, T
+from senone.recognize.aligner import Aligner
+from senone.recognize.decoder import Decoder
 from senone.recognize.layout import Layout
-from senone.recognize.results import Transcript
+from senone.recognize.parts import Parts
+from senone.recognize.results import Part, Transcript
 from senone.runtime.progress import progress
-from senone.runtime.workers import Workers, pack
+from senone.runtime.workers import Workers, local_workers, pack
 
 AudioLike = StrPath | np.ndarray | tuple[np.ndarray, int]
 
-SPEAKER_RUN = 256
-"""A speaker's utterances are adapted to in runs of this many, so that one big speaker can use every core."""
+# A speaker is adapted to in runs of utterances, so that one big speaker can use every core.
+_RUN_UTTERANCES, _RUN_SECONDS = 256, 600
+_SHORTEST_LONG_SECONDS = 150
 
 
 class Result(NamedTuple):
     utterance: Utterance
+    """Of long audio, there is a result for each part: all with its id, and each with its own start and end."""
     transcript: Transcript | UtteranceError
+    lattice: Lattice | None = None
+
+
+class Run(NamedTuple):
+    utterances: list[Utterance]
+    share: float = 1
+    """How much of a whole utterance each is."""
 
 
 class Model:
@@ -44,9 +59,18 @@ class Model:
     def aligner(self) -> Aligner:
         return Aligner(self.parts)
 
-    def transcribe(self, audio: AudioLike, sample_rate: int | None = None) -> Transcript:
-        """The words in `audio`: a path, or an array with its rate (as a pair, or as `sample_rate`)."""
-        return _one(self.decoder, _as_audio(audio, sample_rate), None)
+    def transcribe(self, audio: AudioLike, sample_rate: int | None = None, *, jobs: int | None = None) -> Transcript:
+        """The words in `audio`: a path, or an array with its rate (as a pair, or as `sample_rate`).
+
+        A long file is read in pieces, which are shared among `jobs` cores (default: all).
+        """
+        if not isinstance(audio, str | os.PathLike):
+            return _one(self.decoder, _as_audio(audio, sample_rate), None)
+        utterance = Utterance("", "", Recording("", AudioSource.file(Path(audio))))
+        is_long = known_duration(utterance) >= _SHORTEST_LONG_SECONDS
+        with local_workers(jobs) if is_long else nullcontext(Workers()) as workers:
+            found = list(transcripts(self.decoder, [utterance], workers))
+        return _joined(Part(result.utterance.start, _raising(result.transcript)) for result in found)
 
     def align(self, audio: AudioLike, text: str, sample_rate: int | None = None) -> Transcript:
         """The times of the words and phones of `text` in `audio`. Words keep the form they were written in."""
@@ -61,44 +85,82 @@ def load(path: StrPath, graph: StrPath | None = None, lang: StrPath | None = Non
     """Open a model made by senone, a Vosk model, or a Kaldi online folder.
 
     `graph` and `lang` name those folders where the model has none, or replace its own. `options` are those of the
-    search (`beam`, `acoustic_scale`...) and of network scoring (`mode`, `frames_per_chunk`...).
+    search (`beam`, `acoustic_scale`...), of network scoring (`mode`, `frames_per_chunk`...) and of the results
+    (`rescore`, `mbr`, `confidence`, `nbest`, `insertion_penalty`).
     """
     return Model(Layout(Path(path), Path(graph) if graph else None, Path(lang) if lang else None), options)
 
 
 def process(
-    engine: Engine, utterances: Sequence[Utterance], workers: Workers, run_length: int | None = SPEAKER_RUN
-) -> Iterator[tuple[Utterance, Found | UtteranceError, Callable[[Found], Transcript]]]:
-    """Each utterance's path, speaker by speaker, with the function that puts words and times to it."""
+    acoustics: Acoustics,
+    job_of: Callable[[str | None], Job[T]],
+    runs: Iterable[Run],
+    workers: Workers,
+    advance: Callable[[float], None],
+) -> Iterator[tuple[Utterance, T | UtteranceError]]:
+    """The outcome of each utterance's job, in order. The model adapts anew to each run."""
 
-    def work(
-        run: list[Utterance],
-    ) -> list[tuple[Utterance, Found | UtteranceError, Callable[[Found], Transcript]]]:
-        jobs = [engine.job(utterance.text) for utterance in run]
-        tasks = [job.on(utterance.audio) for utterance, job in zip(run, jobs, strict=True)]
-        done = []
-        for utterance, job, outcome in zip(run, jobs, engine.acoustics.run(tasks), strict=True):
-            done.append((utterance, outcome, job.transcript))
-            advance(1)
+    def work(run: Run) -> list[tuple[Utterance, T | UtteranceError]]:
+        done, tasks = [], [(utterance.audio, job_of(utterance.text)) for utterance in run.utterances]
+        for pair in zip(run.utterances, acoustics.run(tasks), strict=True):
+            done.append(pair)
+            advance(run.share)
         return done
 
-    runs = [run for own in by_speaker(utterances).values() for run in pack(own, lambda _: 1, run_length or len(own))]
+    return (pair for done in workers.map(work, runs) for pair in done)
+
+
+def _decoding_runs(utterances: Sequence[Utterance]) -> Iterator[Run]:
+    for own in by_speaker(utterances).values():
+        run, seconds = list[Utterance](), 0.0
+        for utterance in own:
+            duration = known_duration(utterance)
+            if run and (duration >= _SHORTEST_LONG_SECONDS or seconds >= _RUN_SECONDS or len(run) == _RUN_UTTERANCES):
+                yield Run(run)
+                run, seconds = [], 0.0
+            if duration < _SHORTEST_LONG_SECONDS:
+                run, seconds = [*run, utterance], seconds + duration
+                continue
+            for piece in pieces(utterance, duration):
+                yield Run([piece], ((piece.end or utterance.start + duration) - piece.start) / duration)
+        if run:
+            yield Run(run)
+
+
+def transcripts(engine: Decoder | Aligner, utterances: Sequence[Utterance], workers: Workers) -> Iterator[Result]:
+    """Speaker by speaker, and then in order of id."""
+    runs: Iterable[Run] = _decoding_runs(utterances)
+    if isinstance(engine, Aligner):
+        runs = (Run(run) for own in by_speaker(utterances).values() for run in pack(own, lambda _: 1, _RUN_UTTERANCES))
     with progress(engine.verb, len(utterances)) as advance:
-        for done in workers.map(work, runs):
-            yield from done
+        for utterance, parts in process(engine.acoustics, engine.job, runs, workers, advance):
+            if isinstance(parts, UtteranceError):
+                yield Result(utterance, parts)
+                continue
+            for start, transcript, lattice in parts:
+                start = round(utterance.start + start, 6)
+                own = replace(utterance, start=start, end=start + transcript.duration) if len(parts) > 1 else utterance
+                yield Result(own, transcript, lattice)
 
 
-def transcripts(engine: Engine, utterances: Sequence[Utterance], workers: Workers) -> Iterator[Result]:
-    for utterance, outcome, describe in process(engine, utterances, workers):
-        yield Result(utterance, describe(outcome) if isinstance(outcome, Found) else outcome)
-
-
-def _one(engine: Engine, audio: Audio, text: str | None) -> Transcript:
-    job = engine.job(text)
-    (outcome,) = engine.acoustics.run([job.on(lambda: audio)])
+def _raising(outcome: T | UtteranceError) -> T:
     if isinstance(outcome, UtteranceError):
         raise outcome
-    return job.transcript(outcome)
+    return outcome
+
+
+def _joined(parts: Iterable[Part]) -> Transcript:
+    """Alternatives are kept only where there is one part."""
+    first, *later = parts
+    if not later:
+        return first.transcript
+    words = tuple(word for part in (first, *later) for word in part.transcript.shifted(part.start).words)
+    return Transcript(words, round(later[-1].start + later[-1].transcript.duration, 6))
+
+
+def _one(engine: Decoder | Aligner, audio: Audio, text: str | None) -> Transcript:
+    (outcome,) = engine.acoustics.run([(lambda: audio, engine.job(text))])
+    return _joined(_raising(outcome))
 
 
 def _as_audio(audio: AudioLike, sample_rate: int | None) -> Audio:

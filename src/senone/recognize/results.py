@@ -1,16 +1,11 @@
 """What transcription and alignment return. Times are in seconds."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from senone.hmm.alignment import split_phones
-from senone.hmm.transitions import TransitionModel
-from senone.lang.vocabulary import Token
-from senone.lattice.word_times import WordBoundaries
-from senone.search.search import Path
+from senone.lattice.lattice import Lattice
 
-_DIGITS = 6
+DIGITS = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +21,14 @@ class Word:
     start: float
     end: float
     phones: tuple[Phone, ...]
+    confidence: float | None = None
+    """The probability that the word is right, where that was asked for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    text: str
+    probability: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,8 @@ class Transcript:
 
     words: tuple[Word, ...]
     duration: float
+    alternatives: tuple[Alternative, ...] = ()
+    """The likeliest sentences, the best first, where those were asked for."""
 
     @property
     def text(self) -> str:
@@ -47,32 +52,18 @@ class Transcript:
         """With times counted from `seconds` before the audio's start."""
 
         def later(time: float) -> float:
-            return round(time + seconds, _DIGITS)
+            return round(time + seconds, DIGITS)
 
         def move(word: Word) -> Word:
             phones = tuple(Phone(phone.text, later(phone.start), later(phone.end)) for phone in word.phones)
-            return Word(word.text, later(word.start), later(word.end), phones)
+            return Word(word.text, later(word.start), later(word.end), phones, word.confidence)
 
         return replace(self, words=tuple(map(move, self.words))) if seconds else self
 
 
-def timed(
-    path: Path,
-    tokens: Sequence[Token],
-    model: TransitionModel,
-    boundaries: WordBoundaries,
-    step: float,
-    duration: float,
-) -> Transcript:
-    """`tokens`, whose words are those of `path`, with their times. Those are NaN if `boundaries` can't tell."""
-    spans = split_phones(path.alignment, model)
-    phones, times = spans.phones.tolist(), (spans.bounds * step).clip(max=duration).round(_DIGITS).tolist()
-    ranges = boundaries.spans(phones, path.words.tolist())
-    if ranges is None:
-        return Transcript(tuple(Word(token.written, math.nan, math.nan, ()) for token in tokens), duration)
-    words, used = [], 0
-    for token in tokens:
-        own, used = ranges[used : used + len(token.words)], used + len(token.words)
-        said = tuple(Phone(boundaries.name(phones[i]), times[i], times[i + 1]) for span in own for i in span)
-        words.append(Word(token.written, times[own[0].start], times[own[-1].stop], said))
-    return Transcript(tuple(words), duration)
+class Part(NamedTuple):
+    """What was found in some audio: in all of it or, if it is long, from one endpoint to the next."""
+
+    start: float
+    transcript: Transcript
+    lattice: Lattice | None = None

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numba import njit
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -11,14 +13,29 @@ _COMMON: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrap
 _REORDER = {"reassoc", "contract", "nsz"}
 
 
+class _Cache(FunctionCache):
+    """Loads machine code without first importing the whole compiler and SciPy, which takes half of a start."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    compiled = njit(**_COMMON, **options)(function)
+    compiled._cache = _Cache(function)
+    return cast(Function, compiled)
+
+
 def kernel(function: Function) -> Function:
     """A compiled function that Python calls. It checks no index: its caller does."""
-    return cast(Function, njit(cache=True, **_COMMON)(function))
+    return _cached(function)
 
 
 def summing_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered, which lets them run in SIMD registers."""
-    return cast(Function, njit(cache=True, fastmath=_REORDER, **_COMMON)(function))
+    return _cached(function, fastmath=_REORDER)
 
 
 def helper(function: Function) -> Function:

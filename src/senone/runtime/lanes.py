@@ -128,13 +128,17 @@ def splat(_: Any, number: Any) -> Any:
     return _lanes(number), lambda context, builder, _, args: _widen(context, builder, args[0], number)
 
 
-@intrinsic
-def _floor(_: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name, shape = f"llvm.floor.v{WIDTH}f32", ir.FunctionType(_FLOATS, [_FLOATS])
-        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), args)
+def _function(name: str) -> Any:
+    """One of LLVM's functions of one operand."""
 
-    return _lanes(value), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        shape = ir.FunctionType(_FLOATS, [_FLOATS])
+        return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v{WIDTH}f32"), args)
+
+    return intrinsic(lambda _, value: (_lanes(value), emit))
+
+
+_floor, sqrt = _function("floor"), _function("sqrt")
 
 
 @intrinsic

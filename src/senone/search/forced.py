@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from pydantic import Field
 
 from senone.errors import UtteranceError
@@ -9,9 +10,11 @@ from senone.fst.fst import Fst
 from senone.graph.hclg import transcript_graph
 from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
+from senone.lattice.lattice import Lattice
+from senone.lattice.paths import Path
 from senone.options import Options
 from senone.search.graph import SearchGraph
-from senone.search.search import Path, Scorer, Search, SearchOptions
+from senone.search.search import Scorer, Search, SearchOptions
 
 _MIN_ACTIVE = 20
 
@@ -42,13 +45,21 @@ class ForcedAligner:
         return SearchGraph.of(fst, self._model.pdf, self._costs)
 
     def align(self, graph: SearchGraph, scorer: Scorer) -> Path:
-        for options in self._tries:
-            search = Search(graph, options)
-            scorer(search)
-            path = search.best_path()
-            if path and path.complete and search.num_frames:
-                return path
-        raise UtteranceError(
-            f"no alignment within a beam of {options.beam:g}: the audio is too short for the transcript, "
-            "or does not match it"
-        )
+        return _complete(graph, scorer, self._tries).best_path()
+
+    def lattice(self, graph: SearchGraph, scorer: Scorer, beam: float, max_active: int) -> Lattice:
+        """The best alignment of each sequence of phones within `beam`."""
+        options = self._tries[0].but(beam=beam, lattice_beam=beam, max_active=max_active)
+        retry = options.but(beam=max(2 * beam, self._tries[-1].beam))
+        return _complete(graph, scorer, [options, retry]).word_lattice(self._model.phone * self._model.starts_phone)
+
+
+def _complete(graph: SearchGraph, scorer: Scorer, tries: Sequence[SearchOptions]) -> Search:
+    for options in tries:
+        scorer(search := Search(graph, options))
+        if search.num_frames and search.final_cost() < np.inf:
+            return search
+    raise UtteranceError(
+        f"no alignment within a beam of {options.beam:g}: the audio is too short for the transcript, "
+        "or does not match it"
+    )

@@ -3,27 +3,31 @@
 All tokens of all frames lie in one array, in the order made. A frame's tokens are a range of it, and each points
 back to the token that it came from. `slots` maps a state to its token in the frame being built; an entry counts
 only if it points into that frame at a token of that state, so the table is never cleared.
+
+A lattice needs only one thing more: where two paths meet, the loser is kept as a *rival*. That is a token whose
+`state` is the index of the token that beat it. Rivals fill the same array from its far end.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from senone.gmm.mixtures import BLOCK, Gaussians, load_block, score_pdf, scratch_for
 from senone.runtime.jit import helper, kernel
 from senone.search.graph import SearchGraph
 
 TOKEN = np.dtype([("state", "<u4"), ("cost", "<f4"), ("previous", "<i4"), ("arc", "<u4")], align=True)
 FULL = -1
-"""Returned in place of a count of tokens when their array is too small."""
+"""Returned in place of the end of the tokens when their array is too small."""
 
-_BINS = 256
-_STATES_WORTH_A_PDF = 16  # walking more states than this for each pdf takes longer than scoring them all
+_MOST_BINS = 256
 _BEAM_MARGIN = np.float32(0.5)  # so that a beam narrowed by `max_active` can widen again
 _INFINITY = np.float32(np.inf)
 
 
 class Pruning(NamedTuple):
     beam: np.float32
+    lattice_beam: np.float32
     min_active: int
     max_active: int
 
@@ -32,66 +36,81 @@ class Pruning(NamedTuple):
 def _relax(
     tokens: np.ndarray,
     slots: np.ndarray,
-    begin: int,
-    end: int,
-    state: int,
-    cost: float,
-    previous: int,
-    arc: int,
-) -> int:
-    """Offer `state` a cost. Returns the index of its token if that is new (`end`) or better, else -1."""
+    frame: tuple[int, int, int],
+    offer: tuple[int, float, int, int],
+    lattice_beam: float,
+) -> tuple[int, int, int]:
+    """Offer a state a cost. Returns its token if that is new or better (else -1), the frame's end and the rivals'."""
+    begin, end, rivals = frame
+    state, cost, previous, arc = offer
     slot = np.int64(slots[state])
     if begin <= slot < end and tokens[slot].state == state:
-        if cost >= tokens[slot].cost:
-            return -1
+        holder = tokens[slot]
+        if abs(cost - holder.cost) < lattice_beam and arc != holder.arc:
+            rivals -= 1
+            rival, wins = tokens[rivals], cost < holder.cost
+            rival.state, rival.cost = slot, holder.cost if wins else cost
+            rival.previous, rival.arc = holder.previous if wins else previous, holder.arc if wins else arc
+        if cost >= holder.cost:
+            return -1, end, rivals
     else:
         slot = slots[state] = end
+        end += 1
     token = tokens[slot]
     token.state, token.cost, token.previous, token.arc = state, cost, previous, arc
-    return slot
+    return slot, end, rivals
 
 
 @kernel
 def follow_epsilons(
-    graph: SearchGraph, tokens: np.ndarray, slots: np.ndarray, begin: int, end: int, cutoff: float
-) -> int:
-    """Extend the frame `begin:end` along epsilon arcs, and return its new end."""
-    bounds, steps = graph.bounds, graph.steps
-    improved = [0][:0]  # tokens that got better after they had been extended
-    cursor, patience = begin, 64 * len(tokens)  # the limit ends a cycle of negative weight in a damaged graph
-    while cursor < end or (len(improved) and patience > 0):
-        if len(improved) and patience > 0:
-            index, patience = improved.pop(), patience - 1
+    bounds: np.ndarray,
+    steps: np.ndarray,
+    tokens: np.ndarray,
+    slots: np.ndarray,
+    frame: tuple[int, int, int],
+    cutoff: float,
+    lattice_beam: float,
+    improved: np.ndarray,
+) -> tuple[int, int]:
+    """Extend a frame along epsilon arcs. `improved` is room for tokens that got better after they were extended."""
+    begin, end, rivals = frame
+    cursor, waiting, patience = begin, 0, 64 * len(tokens)  # the limit ends a negative cycle in a damaged graph
+    while cursor < end or waiting:
+        if waiting:
+            waiting, patience = waiting - 1, patience - 1
+            index = improved[waiting]
         else:
             index, cursor = cursor, cursor + 1
         state, cost = tokens[index].state, tokens[index].cost
-        first, last = bounds[2 * state], bounds[2 * state + 1]
-        if first == last or cost >= cutoff:
+        if cost >= cutoff:
             continue
-        if end + last - first > len(tokens):
-            return FULL
+        first, last = bounds[2 * state], bounds[2 * state + 1]
+        if end + last - first > rivals:
+            return FULL, rivals
         for arc in range(first, last):
             total = cost + steps[arc].weight
             if total < cutoff:
-                slot = _relax(tokens, slots, begin, end, steps[arc].target, total, index, arc)
-                if slot == end:
-                    end += 1
-                elif 0 <= slot < cursor:
-                    improved.append(slot)
-    return end
+                offer = steps[arc].target, total, index, arc
+                slot, end, rivals = _relax(tokens, slots, (begin, end, rivals), offer, lattice_beam)
+                if 0 <= slot < cursor and patience > 0:
+                    if waiting == len(improved):
+                        cursor, waiting, patience = begin, 0, patience - (end - begin)
+                    else:
+                        improved[waiting], waiting = slot, waiting + 1
+    return end, rivals
 
 
 @helper
 def _cost_of_rank(tokens: np.ndarray, rank: int, low: float, high: float, histogram: np.ndarray) -> float:
     """About the cost below which `rank` tokens lie, given that it is between `low` and `high`."""
-    width = np.float32(max(high - low, 1e-3) / (_BINS - 1))
-    for index in range(_BINS):
+    bins = min(_MOST_BINS, 16 + 2 * len(tokens))
+    width = np.float32(max(high - low, 1e-3) / (bins - 1))
+    for index in range(bins):
         histogram[index] = 0
     for token in tokens:
-        if token.cost <= high:
-            histogram[min(max(0, int((token.cost - low) / width)), _BINS - 1)] += 1
+        histogram[int(min(max((token.cost - low) * (np.float32(1) / width), np.float32(0)), np.float32(bins)))] += 1
     index = 0
-    while index < _BINS - 1 and rank > histogram[index]:
+    while index < bins - 1 and rank > histogram[index]:
         rank -= histogram[index]
         index += 1
     return low + np.float32(index + 1) * width
@@ -119,118 +138,82 @@ def _prune(tokens: np.ndarray, pruning: Pruning, histogram: np.ndarray) -> tuple
     return best, cutoff, cutoff - lowest + _BEAM_MARGIN
 
 
+@helper
+def _want(graph: SearchGraph, active: np.ndarray, cutoff: float, scored: np.ndarray, wanted: np.ndarray) -> int:
+    """List the pdfs that the surviving tokens need and that are not `scored` yet, and return how many they are."""
+    count = 0
+    if len(active) > len(scored):  # then it is quicker to take all than to find out which
+        for pdf in range(len(scored)):
+            wanted[count] = pdf
+            count, scored[pdf] = count + (not scored[pdf]), True
+        return count
+    for token in active:
+        if token.cost <= cutoff:
+            for arc in range(graph.bounds[2 * token.state + 1], graph.bounds[2 * token.state + 2]):
+                wanted[count] = pdf = graph.steps[arc].pdf
+                count, scored[pdf] = count + (not scored[pdf]), True
+    return count
+
+
 @kernel
 def advance(
     graph: SearchGraph,
-    scores: np.ndarray,
+    block: np.ndarray,
+    gaussians: Gaussians | None,
     scale: float,
     pruning: Pruning,
     tokens: np.ndarray,
     slots: np.ndarray,
-    begin: int,
-    end: int,
-) -> tuple[int, int, int, float]:
-    """Consume frames until they, or the room for tokens, run out.
+    frame: tuple[int, int, int],
+    taken_out: np.ndarray,
+) -> tuple[int, tuple[int, int, int]]:
+    """Consume a block of scores, or of features that `gaussians` score, until it or the room for tokens runs out.
 
-    Returns how many were consumed, the last frame's range, and the cost that was taken out of all tokens to keep
-    their float32 costs small.
+    Returns how many frames were consumed, and the last one's tokens with the start of the rivals. `taken_out` gets
+    the cost that was taken out of each frame's tokens, to keep their float32 costs small.
     """
-    bounds, steps = graph.bounds, graph.steps
-    histogram = np.empty(_BINS, np.int32)
-    taken_out = 0.0
-    for frame in range(len(scores)):
+    bounds, steps, (begin, end, rivals) = graph.bounds, graph.steps, frame
+    histogram, improved = np.empty(_MOST_BINS + 1, np.int32), np.empty(_MOST_BINS, np.int64)
+    if gaussians is not None:
+        scores, scratch = np.empty((BLOCK, graph.num_pdfs), np.float32), scratch_for(gaussians)
+        scored, wanted = np.empty(graph.num_pdfs, np.bool_), np.empty(graph.num_pdfs + 1, np.int32)
+    for time in range(len(block)):
         if begin == end:
             break
-        row = scores[frame]
         best, cutoff, beam = _prune(tokens[begin:end], pruning, histogram)
+        if gaussians is None:
+            row = block[time]
+        else:
+            if time % BLOCK == 0:
+                load_block(block[time : time + BLOCK], scratch)
+                scored.fill(False)
+            for index in range(_want(graph, tokens[begin:end], cutoff, scored, wanted)):
+                score_pdf(gaussians, wanted[index], scratch, scores)
+            row = scores[time % BLOCK]
         lowest, state = tokens[begin + best].cost, tokens[begin + best].state
-
         # The best token's successors give a tight first bound, so that few doomed tokens are made.
         next_cutoff = _INFINITY
         for arc in range(bounds[2 * state + 1], bounds[2 * state + 2]):
             next_cutoff = min(next_cutoff, steps[arc].weight - scale * row[steps[arc].pdf] + beam)
-
-        top = end
+        top, bottom = end, rivals
         for index in range(begin, end):
             if tokens[index].cost > cutoff:
                 continue
             state, cost = tokens[index].state, tokens[index].cost - lowest
             first, last = bounds[2 * state + 1], bounds[2 * state + 2]
-            if top + last - first > len(tokens):
-                return frame, begin, end, taken_out
+            if top + last - first > bottom:
+                return time, (begin, end, rivals)
             for arc in range(first, last):
                 step = steps[arc]
                 total = cost + step.weight - scale * row[step.pdf]
                 if total < next_cutoff:
                     next_cutoff = min(next_cutoff, total + beam)
-                    top += _relax(tokens, slots, end, top, step.target, total, index, arc) == top
-        top = follow_epsilons(graph, tokens, slots, end, top, next_cutoff)
+                    offer = step.target, total, index, arc
+                    _, top, bottom = _relax(tokens, slots, (end, top, bottom), offer, pruning.lattice_beam)
+        top, bottom = follow_epsilons(
+            bounds, steps, tokens, slots, (end, top, bottom), next_cutoff, pruning.lattice_beam, improved
+        )
         if top == FULL:
-            return frame, begin, end, taken_out
-        begin, end = end, top
-        taken_out += lowest
-    return len(scores), begin, end, taken_out
-
-
-@kernel
-def collect_garbage(tokens: np.ndarray, begin: int, end: int) -> int:
-    """Keep only the last frame and its ancestors, at the array's front. Returns how many that is."""
-    new_index = np.zeros(end, np.int32)
-    for index in range(begin, end):
-        while index >= 0 and not new_index[index]:
-            new_index[index] = 1
-            index = tokens[index].previous
-    count = 0
-    for index in range(end):
-        new_index[index], count = (count, count + 1) if new_index[index] else (-1, count)
-    for index in range(end):
-        if new_index[index] >= 0:
-            if tokens[index].previous >= 0:
-                tokens[index].previous = new_index[tokens[index].previous]
-            tokens[new_index[index]] = tokens[index]
-    return count
-
-
-@kernel
-def trace_back(tokens: np.ndarray, last: int, labels: np.ndarray, frames: int) -> np.ndarray:
-    """The arcs of the path that ends in token `last`, as far back as `frames` frames."""
-    length, index = 0, last
-    while tokens[index].previous >= 0 and length < len(tokens) and frames:
-        frames -= labels[tokens[index].arc, 0] > 0
-        length, index = length + 1, tokens[index].previous
-    arcs = np.empty(length, np.int64)
-    for position in range(length - 1, -1, -1):
-        arcs[position], last = tokens[last].arc, tokens[last].previous
-    return arcs
-
-
-@kernel
-def reachable_pdfs(graph: SearchGraph, active: np.ndarray, frames: int, seen: np.ndarray) -> np.ndarray:
-    """Which pdfs the `active` tokens can meet within `frames`. `seen`, by state, comes and goes all false."""
-    bounds, steps = graph.bounds, graph.steps
-    wanted = np.zeros(graph.num_pdfs, np.bool_)
-    queue = [np.int64(token.state) for token in active]
-    for state in queue:
-        seen[state] = True
-    level = 0
-    for _ in range(frames):
-        if len(queue) > _STATES_WORTH_A_PDF * len(wanted):
-            for pdf in range(len(wanted)):
-                wanted[pdf] = True
-            break
-        # First all that epsilons add to this level, then the next level.
-        for emitting in range(2):
-            cursor, level_end = level, len(queue)
-            while cursor < (level_end if emitting else len(queue)):
-                half = 2 * queue[cursor] + emitting
-                for arc in range(bounds[half], bounds[half + 1]):
-                    if emitting:
-                        wanted[steps[arc].pdf] = True
-                    if not seen[steps[arc].target]:
-                        seen[steps[arc].target] = True
-                        queue.append(np.int64(steps[arc].target))
-                cursor += 1
-        level = level_end
-    for state in queue:
-        seen[state] = False
-    return wanted
+            return time, (begin, end, rivals)
+        begin, end, rivals, taken_out[time] = end, top, bottom, lowest
+    return len(block), (begin, end, rivals)

@@ -1,27 +1,26 @@
 """Ways to feed a search the scores of a whole utterance."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from senone.gmm.mixtures import BLOCK, Mixtures
-from senone.nnet.inference import CompiledNetwork, NetworkStream
-from senone.search.search import Scorer, Search
+from senone.gmm.mixtures import Mixtures
+from senone.search.search import Listener, Scorer
+
+if TYPE_CHECKING:
+    from senone.nnet.inference import CompiledNetwork
 
 _NETWORK_BLOCK = 1024
 
 
 def gmm_scorer(mixtures: Mixtures, frames: np.ndarray) -> Scorer:
-    """Scores, block by block, only the pdfs that the search can reach."""
-
-    def feed(search: Search) -> None:
-        for first in range(0, len(frames), BLOCK):
-            block = frames[first : first + BLOCK]
-            search.advance(mixtures.score(block, search.reachable_pdfs(len(block))))
-
-    return feed
+    return lambda search: search.advance(frames, mixtures)
 
 
-def network_scorer(network: CompiledNetwork, frames: np.ndarray) -> Scorer:
-    def feed(search: Search) -> None:
+def network_scorer(network: "CompiledNetwork", frames: np.ndarray) -> Scorer:
+    from senone.nnet.inference import NetworkStream
+
+    def feed(search: Listener) -> None:
         stream, last = NetworkStream(network), (len(frames) - 1) // _NETWORK_BLOCK * _NETWORK_BLOCK
         for first in range(0, last, _NETWORK_BLOCK):
             search.advance(stream.push(frames[first : first + _NETWORK_BLOCK]))

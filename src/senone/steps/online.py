@@ -18,8 +18,8 @@ from senone.io.text import read_lines, write_lines
 from senone.lang.symbols import check_phones_compatible
 from senone.options import write_config
 from senone.recognize.layout import Layout
-from senone.recognize.model import Model, process
-from senone.runtime.progress import log
+from senone.recognize.model import Model, Run, process
+from senone.runtime.progress import log, progress
 from senone.runtime.workers import Workers
 from senone.steps.ivectors import CMVN_MARKER, SelectionOptions, write_extractor_config
 from senone.steps.placement import Placement
@@ -120,11 +120,13 @@ def align(
     aligner = Model(Layout(src, lang=lang, name=name), dict(options.alignment())).aligner
     corpus = read_data_dir(data)
     alignments, failed = {}, dict(corpus.skipped)
-    for utterance, outcome, _ in process(aligner, corpus.utterances, workers, run_length=None):
-        if isinstance(outcome, UtteranceError):
-            failed[utterance.id] = str(outcome)
-        else:
-            alignments[utterance.id] = outcome.path.alignment
+    runs = map(Run, by_speaker(corpus.utterances).values())
+    with progress(aligner.verb, len(corpus.utterances)) as advance:
+        for utterance, outcome in process(aligner.acoustics, aligner.path_job, runs, workers, advance):
+            if isinstance(outcome, UtteranceError):
+                failed[utterance.id] = str(outcome)
+            else:
+                alignments[utterance.id] = outcome.alignment
     report_skipped(failed)
     if not alignments:
         raise SenoneError("none of its utterances could be aligned", data)

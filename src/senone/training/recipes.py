@@ -14,7 +14,7 @@ from senone.corpus.reading import read_corpus
 from senone.errors import SenoneError, require_extra, some
 from senone.io.files import StrPath, copy, digest, write_bytes
 from senone.options import flag, write_config
-from senone.recognize.layout import DESCRIPTION, FORMAT, read_description
+from senone.recognize.layout import DESCRIPTION, FORMAT, SCORING_CONFIG, read_description
 from senone.recognize.model import Model, load
 from senone.runtime.progress import log, report_to_stderr
 from senone.runtime.workers import local_workers
@@ -23,7 +23,7 @@ from senone.training.chain_recipe import SUBSAMPLING, ChainRecipe
 from senone.training.gmm_recipe import Ladder, copy_gmm, gmm_ladder, lang_with_probabilities
 from senone.training.run import Run
 from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
-from senone.training.tuning import choose_acoustic_scale
+from senone.training.tuning import choose_weights
 from senone.training.workspace import Output, Workspace, contents
 
 Recipe = Literal["chain-lstm", "tanh", "gmm"]
@@ -110,8 +110,9 @@ def _stages(run: Run, options: TrainOptions) -> Output:
         copy(lang.folder, model / "lang")
         write_config(model / "conf" / "model.conf", settings)
         draft.assemble(model)
-        scale, errors = choose_acoustic_scale(model, run.held_out, run.workers)
+        (scale, penalty), errors = choose_weights(model, run.held_out, run.workers)
         write_config(model / "conf" / "model.conf", settings | {"acoustic_scale": scale})
+        write_config(model / SCORING_CONFIG, {"insertion_penalty": penalty})
         draft.after_tuning(model)
         write_bytes(model / "held_out.txt", f"{errors.line()}\n".encode())
 

@@ -1,4 +1,4 @@
-"""Choosing a model's language-model weight on held-out training data."""
+"""Choosing a model's language-model weight and insertion penalty on held-out training data."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,76 +7,49 @@ import numpy as np
 
 from senone.corpus.corpus import Utterance
 from senone.lang.vocabulary import plain_words
+from senone.lattice.lattice import Weights
+from senone.lattice.scoring import errors_over, sweep
 from senone.lattice.wer import Errors
-from senone.recognize.acoustics import Found
-from senone.recognize.engines import Decoder, Job
-from senone.recognize.model import load, process
+from senone.recognize.model import load, transcripts
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
-from senone.search import search
-from senone.search.search import Scorer, Search
 
-_FACTORS = 1.25 ** np.arange(-2, 3)
-
-
-class _Recorder(Search):
-    """Only keeps the scores that it is given. senone's own models never ask a search what it has found so far."""
-
-    def __init__(self, decoder: Decoder):
-        super().__init__(decoder.graph, decoder.options)
-        self.blocks: list[np.ndarray] = []
-
-    def advance(self, scores: np.ndarray) -> None:
-        self.blocks.append(scores)
-
-    def reachable_pdfs(self, frames: int) -> np.ndarray:
-        return np.ones(self.graph.num_pdfs, bool)
+_FACTORS = 1.25 ** np.arange(-3, 4)
+_PENALTIES = 0.0, 0.5, 1.0
+_LATTICE_BEAM = 8
 
 
-class _Sweep:
-    """An engine that searches each utterance's scores at every weight, and notes the errors."""
-
-    verb = "choosing the LM weight"
-
-    def __init__(self, decoder: Decoder, factors: np.ndarray):
-        self.decoder, self.acoustics = decoder, decoder.acoustics
-        self.scales = decoder.options.acoustic_scale / factors
-        self.errors: list[list[Errors]] = []
-
-    def job(self, text: str | None) -> Job:
-        decoder, row = self.decoder, [Errors()] * len(self.scales)
-        self.errors.append(row)
-
-        def sweep(scorer: Scorer) -> search.Path:
-            scorer(recorder := _Recorder(decoder))
-            scores = np.concatenate([block for block in recorder.blocks if len(block)])
-            settings = (decoder.options.but(acoustic_scale=scale) for scale in self.scales)
-            paths = [decoder.best_path(lambda search: search.advance(scores), options) for options in settings]
-            heard = (plain_words(decoder.transcript(Found(path, np.inf)).text) for path in paths)
-            row[:] = (Errors.between(plain_words(text or ""), words) for words in heard)
-            return paths[len(paths) // 2]
-
-        return decoder.job(text)._replace(search=sweep)
-
-
-def _sweep(
-    model: Path, held_out: Sequence[Utterance], workers: Workers, factors: np.ndarray
-) -> tuple[np.ndarray, list[Errors]]:
-    sweep = _Sweep(load(model).decoder, factors)
-    list(process(sweep, held_out, workers))
-    return sweep.scales, [sum(column, Errors()) for column in zip(*sweep.errors, strict=True)]
+def _grid_errors(
+    model: Path, held_out: Sequence[Utterance], workers: Workers, factors: Sequence[float], penalties: Sequence[float]
+) -> dict[Weights, Errors]:
+    decoder = load(model, keep_lattices=True, lattice_beam=_LATTICE_BEAM).decoder
+    grid = [
+        Weights(round(decoder.weights.acoustic_scale / factor, 4), cost) for cost in penalties for factor in factors
+    ]
+    lattices = (
+        (found.utterance.id, found.lattice) for found in transcripts(decoder, held_out, workers) if found.lattice
+    )
+    references = {utterance.id: utterance.text or "" for utterance in held_out}
+    heard = sweep(lattices, decoder.graph.words, grid, Workers())
+    return errors_over(
+        {point: dict.fromkeys(references, "") | own for point, own in heard.items()}, references, plain_words
+    )
 
 
 def held_out_errors(model: Path, held_out: Sequence[Utterance], workers: Workers) -> Errors:
-    return _sweep(model, held_out, workers, np.ones(1))[1][0]
+    (errors,) = _grid_errors(model, held_out, workers, [1], [0]).values()
+    return errors
 
 
-def choose_acoustic_scale(model: Path, held_out: Sequence[Utterance], workers: Workers) -> tuple[float, Errors]:
-    """The best of some scales around the model's own, and the errors at it. The LM's weight is its inverse."""
-    scales, totals = _sweep(model, held_out, workers, _FACTORS)
-    counts = np.array([errors.total for errors in totals], float)
-    # Counts on little data are noisy: neighbours vote too, and a step from the middle must gain half an error.
-    smoothed = np.convolve(np.pad(counts, 1, "edge"), [0.25, 0.5, 0.25], "valid")
-    best = int(np.argmin(smoothed + 0.5 * np.abs(np.arange(len(counts)) - len(counts) // 2)))
-    log.info("  LM weight %.2f: held-out %s", 1 / scales[best], totals[best].line())
-    return round(float(scales[best]), 4), totals[best]
+def choose_weights(model: Path, held_out: Sequence[Utterance], workers: Workers) -> tuple[Weights, Errors]:
+    """The best of some weights around the model's own, and the errors at them."""
+    totals = _grid_errors(model, held_out, workers, _FACTORS.tolist(), _PENALTIES)
+    counts = np.array([errors.total for errors in totals.values()], float).reshape(len(_PENALTIES), -1)
+    # Counts on little data are noisy: neighbours vote too, and each step from the defaults must gain something.
+    smoothed = np.array([np.convolve(np.pad(row, 1, "edge"), [0.25, 0.5, 0.25], "valid") for row in counts])
+    penalty_steps, weight_steps = np.indices(counts.shape)
+    steps = 2 * penalty_steps + np.abs(weight_steps - len(_FACTORS) // 2)
+    best = list(totals)[int(np.argmin(smoothed + steps * max(0.5, 0.15 * counts.min() ** 0.5)))]
+    chosen = 1 / best.acoustic_scale, best.insertion_penalty, totals[best].line()
+    log.info("  LM weight %.2f, insertion penalty %g: held-out %s", *chosen)
+    return best, totals[best]

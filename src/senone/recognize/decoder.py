@@ -1,0 +1,97 @@
+"""The decoder: acoustics, a search of the graph, and the way from its paths and lattices to transcripts."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from senone.errors import UtteranceError
+from senone.lattice.lattice import Lattice, Weights
+from senone.lattice.paths import best_path, paths_in_order
+from senone.recognize.acoustics import Job
+from senone.recognize.decoding_graph import DecodingGraph
+from senone.recognize.parts import Parts
+from senone.recognize.result_options import ResultOptions
+from senone.recognize.results import Alternative, Part, Transcript
+from senone.recognize.timing import Timer
+from senone.search.endpoints import Endpointer, EndpointOptions
+from senone.search.search import Scorer, Search, SearchOptions
+
+LONGEST_WHOLE_SECONDS = 60
+"""Longer audio is cut into utterances at its endpoints."""
+
+_DEFAULTS = {"beam": 15, "lattice_beam": 6, "max_active": 7000}
+
+
+class Decoder:
+    verb = "transcribing"
+
+    def __init__(self, parts: Parts):
+        layout = parts.layout
+        parts.check_phones(layout.graph)
+        settings = _DEFAULTS | parts.scales | layout.settings | parts.options
+        self.wanted, options = ResultOptions.among(settings), SearchOptions.among(settings)
+        self.options = options if self.wanted.need_lattice else options.but(lattice_beam=0)
+        self._rough = options.but(beam=options.beam * 0.8, max_active=min(options.max_active, 2000), lattice_beam=0)
+        self.weights = Weights(options.acoustic_scale, self.wanted.insertion_penalty)
+        self.graph = DecodingGraph(layout.graph, parts.file.transitions)
+        self._rescorer = None
+        if self.wanted.rescore:
+            from senone.recognize.rescorer import Rescorer
+
+            self._rescorer = Rescorer(layout.grammar, self.wanted.rescore, layout.graph / "words.txt")
+        self.acoustics = parts.acoustics(decoding=True)
+        self._timer = Timer(
+            self.graph.words, self.graph.boundaries, parts.file.transitions, self.acoustics.frame_seconds
+        )
+        endpoints = EndpointOptions.from_settings(layout.settings)
+        self._rules = endpoints.patient_rules()
+        self._is_silence = np.isin(
+            self.acoustics.transitions.phone, endpoints.silence_phones or self.graph.silence_phones
+        )
+
+    def job(self, text: str | None = None) -> Job[list[Part]]:
+        return Job(self._decode, lambda scorer: self.graph.search(scorer, self._rough).best_path())
+
+    def _decode(self, scorer: Scorer, duration: float) -> list[Part]:
+        if duration <= LONGEST_WHOLE_SECONDS:
+            return [self._part(self.graph.search(scorer, self.options), 0, duration)]
+        search, step, parts = Search(self.graph.graph, self.options), self.acoustics.frame_seconds, []
+
+        def ended(first: int) -> bool:
+            start = round(first * step, 6)
+            length = min(search.num_frames * step, duration - start)
+            try:
+                parts.append(self._part(search, start, length))
+            except UtteranceError:  # a graph of phrases can run out of paths, and what follows may fit it again
+                parts.append(Part(start, Transcript((), length)))
+            return True
+
+        scorer(endpointer := Endpointer(search, self._rules, self._is_silence, step, ended))
+        endpointer.finish()
+        return parts
+
+    def _part(self, search: Search, start: float, duration: float) -> Part:
+        if not self.wanted.need_lattice:
+            return Part(start, self._timer.of_path(search.best_path(), duration))
+        lattice = search.word_lattice()
+        if self._rescorer and not (rescored := self._rescorer(lattice)).is_empty:
+            lattice = rescored
+        if self.wanted.confidence or self.wanted.mbr:
+            transcript = self._timer.with_confidences(lattice, self.weights, duration, self.wanted.mbr)
+        else:
+            transcript = self._timer.of_path(best_path(lattice, self.weights), duration)
+        transcript = replace(transcript, alternatives=self._alternatives(lattice))
+        return Part(start, transcript, lattice if self.wanted.keep_lattices else None)
+
+    def _alternatives(self, lattice: Lattice) -> tuple[Alternative, ...]:
+        if not self.wanted.nbest:
+            return ()
+        total = lattice.backward(lattice.costs(self.weights), summed=True)[0]
+        return tuple(
+            Alternative(
+                " ".join(self.graph.words[word] for word in path.words.tolist()),
+                round(min(1.0, float(np.exp(total - path.cost))), 6),
+            )
+            for path in islice(paths_in_order(lattice, self.weights), self.wanted.nbest)
+        )

@@ -1,0 +1,69 @@
+"""The acoustic models in a folder, with the user's options."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from senone.errors import SenoneError
+from senone.gmm.model import GmmModel
+from senone.io.text import read_integers
+from senone.lang.symbols import check_phones_compatible
+from senone.nnet.compiled import NetworkFile
+from senone.options import flag
+from senone.recognize.acoustics import Acoustics
+from senone.recognize.gmm_acoustics import GmmAcoustics
+from senone.recognize.layout import Layout
+from senone.recognize.network_acoustics import NetworkAcoustics
+from senone.recognize.network_scoring import NetworkScoring, ScoringOptions
+from senone.recognize.online_setup import SilenceWeighting, read_feature_config
+from senone.recognize.result_options import ResultOptions
+from senone.search.forced import AlignOptions
+from senone.search.scorers import network_scorer
+from senone.search.search import SearchOptions
+
+_CHAIN_SCALES = {"acoustic_scale": 1, "self_loop_scale": 1}
+
+
+class Parts:
+    def __init__(self, layout: Layout, options: dict[str, Any]):
+        self.layout = layout
+        self.options = {name: value for name, value in options.items() if value is not None}
+        kinds = SearchOptions, ResultOptions, ScoringOptions, AlignOptions
+        for name in self.options:
+            if not any(name in kind.model_fields for kind in kinds):
+                raise SenoneError(f"{flag(name)} is not a supported option")
+        for kind in kinds:
+            kind.among(self.options)
+        self.file = NetworkFile(layout.model)
+
+    @property
+    def scales(self) -> dict[str, Any]:
+        return _CHAIN_SCALES if self.file.transitions.topology.has_loop_pdfs else {}
+
+    def check_phones(self, folder: Path) -> None:
+        if self.layout.phones and (folder / "phones.txt").exists():
+            check_phones_compatible(self.layout.phones, folder / "phones.txt")
+
+    def gmm(self, folder: Path, second_pass: Any = None) -> GmmAcoustics:
+        root = self.layout.folder
+        model, features = GmmModel.read(folder), read_feature_config(folder, root / "conf")
+        silence = (
+            [p for row in read_integers(self.layout.lang / "phones" / "silence.int") for p in row]
+            if model.unadapted
+            else []
+        )
+        return GmmAcoustics(model, features, silence, second_pass)
+
+    def scoring(self) -> NetworkScoring:
+        return NetworkScoring(self.file, ScoringOptions.among(self.layout.settings | self.options))
+
+    def acoustics(self, decoding: bool) -> Acoustics:
+        """Only decoding weights silence in i-vectors: an aligner's paths are not to be trusted until their end."""
+        layout, file = self.layout, self.file
+        if not file.is_network:
+            return self.gmm(layout.am)
+        if file.nnet2 and layout.aligner and not layout.online_config:
+            return self.gmm(layout.aligner, lambda frames: network_scorer(file.compiled(1), frames))
+        setup = layout.online_setup()
+        setup = setup if decoding else replace(setup, silence=SilenceWeighting())
+        return NetworkAcoustics(self.scoring(), setup)

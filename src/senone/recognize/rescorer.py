@@ -1,0 +1,50 @@
+"""A large language model in place of the one in a decoding graph."""
+
+from pathlib import Path
+
+from senone.errors import SenoneError
+from senone.fst.files import read_fst
+from senone.graph.grammar import write_rescoring_model
+from senone.io.cache import cached_file
+from senone.io.files import digest, require_files
+from senone.lang.const_arpa import read_const_arpa
+from senone.lang.dictionary import UNKNOWN
+from senone.lang.ngram import NgramModel
+from senone.lang.symbols import SymbolTable
+from senone.lang.vocabulary import Vocabulary
+from senone.lattice.lattice import Lattice
+from senone.lattice.rescoring import with_ngrams, without_grammar, word_acceptor
+
+CONST_ARPA = "G.carpa"
+
+
+def check_same_words(first: Path, second: Path) -> None:
+    """Lattices hold words by number, so the second `words.txt` must give the first one's the same numbers."""
+    theirs = SymbolTable.read(second).ids
+    for word, number in SymbolTable.read(first).ids.items():
+        if theirs.get(word) != number:
+            raise SenoneError(f"does not number its words as {first} does: {word} differs", second)
+
+
+class Rescorer:
+    def __init__(self, old: Path, new: Path, words: Path):
+        """`old` is the graph's G.fst. `new` is an ARPA file, a G.carpa, or a folder that holds one."""
+        new = new / CONST_ARPA if new.is_dir() else new
+        require_files(old, new)
+        for beside in (old, *[new] * (new.suffix == ".carpa")):
+            if beside.with_name("words.txt").exists() and beside.parent != words.parent:
+                check_same_words(words, beside.with_name("words.txt"))
+
+        def convert(path: Path) -> None:
+            table = SymbolTable.read(words)
+            vocabulary = Vocabulary(table, Vocabulary(table, -1).find(UNKNOWN) or -1)
+            write_rescoring_model(path, NgramModel.read(new), vocabulary)
+
+        if new.suffix == ".carpa":
+            self._new = read_const_arpa(new)
+        else:
+            self._new = cached_file(f"{digest(new)} {digest(words)}".encode(), ".carpa", convert, read_const_arpa)
+        self._old = word_acceptor(read_fst(old))
+
+    def __call__(self, lattice: Lattice) -> Lattice:
+        return with_ngrams(without_grammar(lattice, self._old), self._new)

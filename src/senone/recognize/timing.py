@@ -1,0 +1,69 @@
+"""From paths and lattices to words and phones with times."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from senone.hmm.alignment import split_phones
+from senone.hmm.transitions import TransitionModel
+from senone.lang.symbols import SymbolTable
+from senone.lang.vocabulary import Token
+from senone.lattice.lattice import Lattice, Weights
+from senone.lattice.mbr import consensus
+from senone.lattice.paths import Path, best_path
+from senone.lattice.recutting import by_words
+from senone.lattice.word_times import WordBoundaries
+from senone.recognize.results import DIGITS, Phone, Transcript, Word
+
+
+@dataclass(frozen=True)
+class Timer:
+    words: SymbolTable
+    boundaries: WordBoundaries
+    model: TransitionModel
+    frame_seconds: float
+
+    def of_path(self, path: Path, duration: float, tokens: Sequence[Token] | None = None) -> Transcript:
+        """`tokens` are how the path's words were written. Times are NaN if the boundaries can't tell."""
+        tokens = [Token(self.words[word], (word,)) for word in path.words.tolist()] if tokens is None else tokens
+        spans = split_phones(path.alignment, self.model)
+        phones, times = spans.phones.tolist(), self._seconds(spans.bounds, duration)
+        ranges = self.boundaries.spans(phones, path.words.tolist())
+        if ranges is None:
+            return Transcript(tuple(Word(token.written, math.nan, math.nan, ()) for token in tokens), duration)
+        words, used = [], 0
+        for token in tokens:
+            own, used = ranges[used : used + len(token.words)], used + len(token.words)
+            said = tuple(Phone(self.boundaries.name(phones[i]), times[i], times[i + 1]) for span in own for i in span)
+            words.append(Word(token.written, times[own[0].start], times[own[-1].stop], said))
+        return Transcript(tuple(words), duration)
+
+    def with_confidences(self, lattice: Lattice, weights: Weights, duration: float, mbr: bool) -> Transcript:
+        """The best path's words or, with `mbr`, those with the fewest expected errors."""
+        aligned = bool(mbr and self.boundaries.positions)
+        lattice = by_words(lattice, self.model, self.boundaries.positions) if aligned else lattice
+        found = consensus(lattice, weights, improve=mbr)
+        if aligned:
+            words = self._on_arcs(lattice, found.words, found.arcs, duration)
+        elif np.array_equal((path := best_path(lattice, weights)).words, found.words):
+            words = list(self.of_path(path, duration).words)
+        else:
+            words = [Word(self.words[word], math.nan, math.nan, ()) for word in found.words.tolist()]
+        confidences = found.confidences.round(DIGITS).tolist()
+        return Transcript(tuple(replace(w, confidence=c) for w, c in zip(words, confidences, strict=True)), duration)
+
+    def _on_arcs(self, lattice: Lattice, labels: np.ndarray, arcs: np.ndarray, duration: float) -> list[Word]:
+        """The arcs may be on different paths, so a word starts no sooner than the one before it ends."""
+        words, times, earliest = [], lattice.times(), 0
+        for label, arc in zip(labels.tolist(), lattice.arcs[arcs], strict=True):
+            spans = split_phones(lattice.transitions[arc["begin"] : arc["end"]], self.model)
+            frames = np.maximum(times[arc["source"]] + spans.bounds, earliest)
+            seconds, earliest = self._seconds(frames, duration), frames[-1]
+            said = map(Phone, map(self.boundaries.name, spans.phones.tolist()), seconds, seconds[1:])
+            words.append(Word(self.words[label], seconds[0], seconds[-1], tuple(said)))
+        return words
+
+    def _seconds(self, frames: np.ndarray, duration: float) -> list[float]:
+        return (frames * self.frame_seconds).clip(max=duration).round(DIGITS).tolist()

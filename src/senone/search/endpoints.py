@@ -1,0 +1,112 @@
+"""Endpointing: ending an utterance where its speaker has stopped, by Kaldi's five rules."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from senone.gmm.mixtures import Mixtures
+from senone.options import Numbers, Options, Setting
+from senone.search.search import Search
+
+TICK_SECONDS = 0.18
+"""How often whatever depends on the search so far is brought up to date."""
+
+_PREFIX = "endpoint."
+
+
+class Rule(Options):
+    """It fires when all of its conditions hold. Times are in seconds."""
+
+    must_contain_nonsilence: bool = True
+    min_trailing_silence: float = Field(0, ge=0)
+    max_relative_cost: float = Field(math.inf, allow_inf_nan=True)
+    """How much worse a path that can end here may be than the best."""
+    min_utterance_length: float = Field(0, ge=0)
+
+
+class EndpointOptions(Options):
+    silence_phones: Annotated[tuple[int, ...], Numbers] = ()
+    rule1: Rule = Rule(must_contain_nonsilence=False, min_trailing_silence=5)
+    rule2: Rule = Rule(min_trailing_silence=0.5, max_relative_cost=2)
+    rule3: Rule = Rule(min_trailing_silence=1, max_relative_cost=8)
+    rule4: Rule = Rule(min_trailing_silence=2)
+    rule5: Rule = Rule(must_contain_nonsilence=False, min_utterance_length=20)
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Setting]) -> Self:
+        """From those such as `endpoint.rule2.min_trailing_silence`."""
+        own = {name.removeprefix(_PREFIX): value for name, value in settings.items() if name.startswith(_PREFIX)}
+        rules = {}
+        for name, rule in cls().named_rules().items():
+            changes = {key.partition(".")[2]: own.pop(key) for key in list(own) if key.startswith(f"{name}.")}
+            rules[name] = rule.but(**changes)
+        return cls.checked(own | rules)
+
+    def named_rules(self) -> dict[str, Rule]:
+        return {name: value for name, value in self if isinstance(value, Rule)}
+
+    def patient_rules(self) -> list[Rule]:
+        """For recordings, where nobody waits: a rule on length alone looks for a gap between words, for as long again."""
+        rules = []
+        for rule in self.named_rules().values():
+            if rule.min_trailing_silence:
+                rules.append(rule)
+            else:
+                rules += [
+                    rule.but(min_trailing_silence=0.1),
+                    rule.but(min_utterance_length=2 * rule.min_utterance_length),
+                ]
+        return rules
+
+
+class Endpointer:
+    """Stands in for a search. At each endpoint it calls `ended` with the utterance's first frame, then restarts it."""
+
+    def __init__(
+        self,
+        search: Search,
+        rules: list[Rule],
+        is_silence: np.ndarray,
+        frame_seconds: float,
+        ended: Callable[[int], bool],
+    ):
+        """`is_silence` is by transition id. `ended` returns whether to go on."""
+        self._search, self._rules, self._is_silence, self._ended = search, rules, is_silence, ended
+        self._seconds, self._tick = frame_seconds, max(1, round(TICK_SECONDS / frame_seconds))
+        self._lookback = int(max(rule.min_trailing_silence for rule in rules) / frame_seconds) + 2
+        self._first, self._listening = 0, True
+
+    @property
+    def num_frames(self) -> int:
+        return self._first + self._search.num_frames
+
+    def recent_alignment(self, frames: int) -> np.ndarray:
+        return self._search.recent_alignment(frames)
+
+    def advance(self, block: np.ndarray, mixtures: Mixtures | None = None) -> None:
+        while len(block) and self._listening:
+            count = self._tick - self.num_frames % self._tick
+            self._search.advance(block[:count], mixtures)
+            block = block[count:]
+            if self.num_frames % self._tick == 0 and self._is_endpoint():
+                self.finish()
+
+    def finish(self) -> None:
+        if self._search.num_frames:
+            self._listening, self._first = self._ended(self._first), self.num_frames
+            self._search.restart()
+
+    def _is_endpoint(self) -> bool:
+        search = self._search
+        silent = self._is_silence[search.recent_alignment(self._lookback)]
+        pause = int(np.argmin(np.append(silent[::-1], False)))
+        return not len(silent) or any(
+            (pause < search.num_frames or not rule.must_contain_nonsilence)
+            and pause * self._seconds >= rule.min_trailing_silence
+            and search.num_frames * self._seconds >= rule.min_utterance_length
+            and (rule.max_relative_cost == math.inf or search.final_cost() <= rule.max_relative_cost)
+            for rule in self._rules
+        )
