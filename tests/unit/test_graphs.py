@@ -10,6 +10,9 @@ from support import paths, random_fst, runs, write
 from senone.errors import SenoneError
 from senone.fst.compose import compose
 from senone.fst.files import parse_fst, put_fst, read_fst, write_fst
+from senone.fst.fst import from_edges
+from senone.fst.sharing import on_grid, share_beginnings, share_ends
+from senone.fst.trimming import without_dead_ends, without_detours
 from senone.graph.grammar import grammar_fst
 from senone.graph.hclg import decoding_graph, transcript_graph, transcript_phones
 from senone.graph.lexicon import disambiguate
@@ -25,15 +28,19 @@ from senone.io.kaldi import Reader, Writer
 from senone.lang.dictionary import Dictionary
 from senone.lang.kneser_ney import estimate
 from senone.lang.lexicon import Pronunciation
+from senone.lang.pronunciation_probs import with_probabilities
 from senone.lattice.word_times import WordBoundaries
 
 ENTRIES = {"a": "A", "eh": "A", "ab": "A B", "ba": "B A"}
 
 
-def small_lang(folder, **options):
+def small_lang(folder, pauses=False, **options):
     dictionary = Dictionary.from_lexicon(
         [Pronunciation(word, tuple(phones.split())) for word, phones in ENTRIES.items()]
     )
+    if pauses:
+        said = [("a", ("A",)), ("ba", ("B", "A"))]
+        dictionary = with_probabilities(dictionary, [(said, [True, False, True])])
     return prepare_lang(dictionary, folder, LangOptions(num_sil_states=1, num_nonsil_states=2, **options))
 
 
@@ -81,6 +88,46 @@ def test_composition_joins_paths(seed):
     assert sum(path[2] for path in found) == pytest.approx(sum(path[2] for path in pairs), rel=1e-5)
 
 
+def best_costs(fst, most):
+    costs = {}
+    for inputs, outputs, cost in paths(fst, most):
+        costs[inputs, outputs] = min(cost, costs.get((inputs, outputs), math.inf))
+    return costs
+
+
+@pytest.mark.parametrize("change", [share_beginnings, share_ends, without_dead_ends, without_detours])
+@given(seed=st.integers(0, 9999))
+def test_reshaping_keeps_every_best_path(change, seed):
+    """Most of these FSTs have no deterministic equivalent."""
+    rng = np.random.default_rng(seed)
+    fst = on_grid(random_fst(rng, 6, 11, 2))
+    fst = fst.with_arcs(olabel=fst.arcs["olabel"] * (rng.random(len(fst.arcs)) < 0.4) % 3)
+    fst = fst.with_arcs(weight=np.where(fst.arcs["olabel"], fst.arcs["weight"], 0))
+    assert best_costs(change(fst), 6) == best_costs(fst, 6)
+
+
+def test_words_share_a_tree_that_looks_ahead_and_then_their_ends():
+    costs = {7: math.log(2), 8: math.log(4), 9: math.log(4)}
+    edges = []
+    for n, (word, second) in enumerate(zip(costs, (2, 3, 4), strict=True)):
+        edges += [(0, 1, word, costs[word], 2 * n + 2), (2 * n + 2, second, 0, 0, 2 * n + 3), (2 * n + 3, 5, 0, 0, 1)]
+    tree = share_ends(share_beginnings(on_grid(from_edges(0, {1: 0}, edges))))
+    assert (tree.num_states, len(tree.arcs)) == (4, 5)
+    assert {word: cost for _, word, cost, _ in tree.arcs.tolist()} == pytest.approx(costs | {0: 0}, abs=1e-3)
+
+
+def test_paths_that_never_part_do_not_hang_the_build():
+    fst = from_edges(0, {1: 0, 2: 0}, [(0, 1, 1, 0, 1), (0, 1, 1, 0, 2), (1, 1, 1, 1, 1), (2, 1, 1, 2, 2)])
+    assert share_beginnings(fst).num_states < 9
+    assert best_costs(share_beginnings(fst), 9) == best_costs(fst, 9)
+
+
+def test_dead_ends_and_detours_go():
+    edges = [(0, 1, 1, 1, 1), (1, 0, 0, 2, 2), (0, 2, 2, 0, 3), (3, 2, 2, 0, 3), (0, 3, 3, math.inf, 2)]
+    fst = without_detours(without_dead_ends(from_edges(0, {2: 0}, edges)))
+    assert fst.arcs[: fst.offsets[1]].tolist() == [(1, 1, 3, 2)]
+
+
 def test_homophones_and_prefixes_get_markers():
     assert disambiguate([("A",), ("A",), ("A", "B"), ("B",), ("B", "A"), ("C",)]) == [1, 2, 0, 1, 0, 0]
 
@@ -116,17 +163,22 @@ def test_every_path_of_a_transcript_has_the_pdfs_of_its_contexts(tmp_path, width
     assert {tuple(convert(np.array(ids), mono_model, model, tree)) for ids, _, _ in plain} == set(found)
 
 
-def test_hclg_holds_each_sentence_at_its_own_cost(tmp_path):
-    lang = small_lang(tmp_path)
-    tree = random_tree(lang, 3, 1)
+@pytest.mark.parametrize(("width", "centre"), [(1, 0), (2, 1), (3, 1)])
+@pytest.mark.parametrize("kind", ["plain", "pauses", "no positions", "epsilons"])
+def test_hclg_holds_each_sentence_at_its_own_cost(tmp_path, width, centre, kind):
+    lang = small_lang(tmp_path, pauses=kind == "pauses", position_dependent_phones=kind != "no positions")
+    tree = random_tree(lang, width, centre)
     model = TransitionModel.build(lang.topology, tree)
-    grammar = grammar_fst(estimate([["a", "ab"], ["eh"], ["ba", "a"]], 1), lang.vocabulary)
+    grammar = grammar_fst(estimate([["a", "ab"], ["eh"], ["ba", "a"]], 3), lang.vocabulary)
+    with_epsilons = grammar.with_arcs(ilabel=grammar.arcs["olabel"])
     costs, expected = model.costs(1, 0.1), {}
-    for _, words, lm_cost in paths(grammar, 2):
-        for ids, _, cost in paths(transcript_graph(lang.lexicon, words, tree, model), 5):
+    for (_, words), lm_cost in best_costs(with_epsilons, 3).items():
+        for ids, _, cost in paths(transcript_graph(lang.lexicon, words, tree, model), 6):
             expected[ids, words] = lm_cost + cost + costs[list(ids)].sum()
-    found = {(ids, words): cost for ids, words, cost in paths(decoding_graph(lang, grammar, tree, model, 0.1), 5)}
-    assert found == pytest.approx(expected, abs=0.01)
+    graph = decoding_graph(lang, with_epsilons if kind == "epsilons" else grammar, tree, model, 0.1)
+    found = best_costs(graph, 6)
+    assert found.keys() == expected.keys()
+    assert max(abs(found[key] - expected[key]) for key in found) < 0.01
 
 
 @pytest.mark.parametrize("binary", [True, False])

@@ -4,8 +4,6 @@ Decoding graphs, transcript graphs and the chain denominator all go through thes
 transition costs: those are looked up by transition id afterwards, at whatever scales the search wants.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from senone.fst.fst import Fst, assemble, edge
@@ -19,27 +17,21 @@ _PHONE_MASK = (1 << _PHONE_BITS) - 1
 _FLUSHING = -1  # in place of a state of the phone graph, once a path has left it
 
 
-def expand_phones(phones: Fst, tree: Tree, model: TransitionModel, markers: Sequence[int] = ()) -> Fst:
-    """H∘C∘`phones`, without self-loops.
-
-    `markers` are the disambiguation symbols among the input labels. If there are any, the result keeps labels
-    above the model's transition ids for them, so that it can be determinised.
-    """
-    is_marker = np.zeros(_PHONE_MASK + 1 if markers else 0, bool)
-    is_marker[list(markers)] = True
-    in_context, windows = _add_context(phones, tree.width, tree.centre, is_marker)
-    return _add_hmms(in_context, model.states_of(windows, tree), model.arcs, bool(markers))
+def expand_phones(phones: Fst, tree: Tree, model: TransitionModel) -> Fst:
+    """H∘C∘`phones`, without self-loops."""
+    in_context, windows = _add_context(phones, tree.width, tree.centre)
+    return _add_hmms(in_context, model.states_of(windows, tree), model.arcs)
 
 
 @kernel
-def _add_context(fst: Fst, width: int, centre: int, is_marker: np.ndarray) -> tuple[Fst, np.ndarray]:
+def _add_context(fst: Fst, width: int, centre: int) -> tuple[Fst, np.ndarray]:
     """Relabel arcs with indices of windows of phones. A phone is put out once its right context has been read.
 
-    A window whose centre is 0 has no HMM. It stands for a marker, or for a phone read before any could be put out.
+    A window whose centre is 0 has no HMM. It stands for a phone read before any could be put out.
     """
     lookahead, history_mask = width - 1 - centre, (1 << _PHONE_BITS * (width - 1)) - 1
     states = numbering(fst.start, 0)  # (state, the last phones read)
-    labels = numbering(0, -1)  # (window, marker); number 0 is epsilon
+    labels = numbering(0, 0)  # (window, 0); number 0 is epsilon
     finals, edges = [], []
     state = 0
     while state < len(states[0]):
@@ -53,9 +45,7 @@ def _add_context(fst: Fst, width: int, centre: int, is_marker: np.ndarray) -> tu
         finals.append(final)
         for index in range(fst.offsets[here], fst.offsets[here + 1]) if here != _FLUSHING else range(0):
             arc, label, following = fst.arcs[index], 0, history
-            if arc.ilabel < len(is_marker) and is_marker[arc.ilabel]:
-                label = number_of(labels, 0, arc.ilabel + 0)
-            elif arc.ilabel:
+            if arc.ilabel:
                 window = history << _PHONE_BITS | min(arc.ilabel, _PHONE_MASK)
                 label, following = number_of(labels, window, 0), window & history_mask
             edges.append(edge(state, label, arc.olabel, arc.weight, number_of(states, arc.target + 0, following)))
@@ -87,7 +77,7 @@ def _futures(states_of: np.ndarray, model: Arcs) -> np.ndarray:
 
 
 @kernel
-def _add_hmms(fst: Fst, states_of: np.ndarray, model: Arcs, keep_markers: bool) -> Fst:
+def _add_hmms(fst: Fst, states_of: np.ndarray, model: Arcs) -> Fst:
     """Replace each arc by the HMM of its window. The arc's word and weight go on the way out of HMM state 0.
 
     Arcs to one state share the ends of their HMMs, as far as those are tied.
@@ -105,8 +95,7 @@ def _add_hmms(fst: Fst, states_of: np.ndarray, model: Arcs, keep_markers: bool) 
                         finals.append(np.inf)
                 size += 1
             if not size:
-                label = len(model.next_state) + arc.ilabel if keep_markers and arc.ilabel else 0
-                edges.append(edge(source, label, arc.olabel, arc.weight, arc.target))
+                edges.append(edge(source, 0, arc.olabel, arc.weight, arc.target))
             for s in range(size):
                 if s and places[s] < known:
                     continue
@@ -122,7 +111,7 @@ def _add_hmms(fst: Fst, states_of: np.ndarray, model: Arcs, keep_markers: bool) 
 
 @kernel
 def add_self_loops(fst: Fst, loop_id: np.ndarray, most_copies: int) -> Fst:
-    """Put each HMM state's self-loop after its forward transition, and turn markers into epsilons.
+    """Put each HMM state's self-loop after its forward transition.
 
     A state that is entered with several different self-loops is split. Each part gets a copy of its arcs if it has
     at most `most_copies`, and otherwise an epsilon to the one part that has them.
@@ -131,7 +120,7 @@ def add_self_loops(fst: Fst, loop_id: np.ndarray, most_copies: int) -> Fst:
     entered_by = np.full(len(fst.finals), unseen, np.int32)
     entered_by[fst.start] = 0
     for arc in fst.arcs:
-        loop = loop_id[arc.ilabel] if arc.ilabel < len(loop_id) else 0
+        loop = loop_id[arc.ilabel]
         entered_by[arc.target] = loop if entered_by[arc.target] in (unseen, loop + 0) else mixed
 
     states = numbering(fst.start, 0)  # (state, its self-loop)
@@ -148,8 +137,7 @@ def add_self_loops(fst: Fst, loop_id: np.ndarray, most_copies: int) -> Fst:
             finals.append(np.float64(fst.finals[here]))
             for index in range(fst.offsets[here], fst.offsets[here + 1]):
                 arc = fst.arcs[index]
-                label = arc.ilabel if arc.ilabel < len(loop_id) else 0
-                target = number_of(states, arc.target + 0, loop_id[label] + 0)
-                edges.append(edge(state, label, arc.olabel, arc.weight, target))
+                target = number_of(states, arc.target + 0, loop_id[arc.ilabel] + 0)
+                edges.append(edge(state, arc.ilabel, arc.olabel, arc.weight, target))
         state += 1
     return assemble(0, finals, edges)

@@ -2,8 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from senone.errors import SenoneError
 from senone.fst.compose import compose
 from senone.fst.fst import Fst, linear_acceptor
+from senone.fst.sharing import on_grid, share_beginnings, share_ends
+from senone.fst.trimming import without_dead_ends, without_detours
 from senone.graph.expansion import add_self_loops, expand_phones
 from senone.graph.lang import Lang
 from senone.hmm.transitions import TransitionModel
@@ -21,13 +26,26 @@ def decoding_graph(
     transition_scale: float = 1,
 ) -> Fst:
     """HCLG, with the transition costs in its weights, as Kaldi's decoders expect."""
-    from senone.fst.algorithms import optimize
-
-    graph = optimize(compose(lang.unambiguous_lexicon(), grammar))
-    graph = optimize(expand_phones(graph, tree, model, lang.phone_list("disambig")))
+    graph = expand_phones(_phone_graph(lang, grammar), tree, model)
+    if tree.centre < tree.width - 1:  # otherwise a state's arcs are of different phones, and have nothing to share
+        graph = share_beginnings(graph)
+    graph = share_ends(graph)
     graph = add_self_loops(graph, model.arcs.loop_id, _MOST_COPIES)
     graph.arcs["weight"] += model.costs(transition_scale, self_loop_scale)[graph.arcs["ilabel"]]
     return graph
+
+
+def _phone_graph(lang: Lang, grammar: Fst) -> Fst:
+    """LG: a tree of pronunciations for each state of G, whose branches join again once their words are known."""
+    labels = grammar.arcs["ilabel"]
+    if not labels.all():  # L lets the back-off symbol through between words, which is where an epsilon belongs too
+        grammar = grammar.with_arcs(ilabel=np.where(labels, labels, lang.backoff))
+    graph = without_dead_ends(compose(on_grid(lang.unambiguous_lexicon()), on_grid(grammar)))
+    if not graph.arcs["olabel"].any():
+        raise SenoneError("the graph would be empty: no sentence of the grammar can be said with the lexicon")
+    graph = share_beginnings(graph)
+    graph.arcs["ilabel"][np.isin(graph.arcs["ilabel"], lang.phone_list("disambig"))] = 0
+    return share_ends(without_detours(graph))
 
 
 def transcript_phones(lexicon: Fst, words: Sequence[int]) -> Fst:

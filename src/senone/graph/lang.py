@@ -10,7 +10,7 @@ from senone.hmm.topology import Topology
 from senone.hmm.tree_building import Root
 from senone.io.kaldi import read_object
 from senone.io.text import read_integer, read_integers, read_lines
-from senone.lang.symbols import SymbolTable
+from senone.lang.symbols import BACKOFF, SymbolTable
 from senone.lang.vocabulary import Vocabulary
 
 
@@ -31,6 +31,13 @@ class Lang:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.words, read_integer(self.folder / "oov.int"))
+
+    @property
+    def backoff(self) -> int:
+        """The word label of a grammar's back-off arcs."""
+        if BACKOFF not in self.words.ids:
+            raise SenoneError(f"lacks the symbol {BACKOFF}, which grammars need", self.folder / "words.txt")
+        return self.words.ids[BACKOFF]
 
     @cached_property
     def topology(self) -> Topology:
