@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from senone.errors import SenoneError
+from senone.errors import SenoneError, some
 from senone.fst.files import write_fst
 from senone.graph.lang import Lang
 from senone.graph.lexicon import disambiguate, lexicon_fst, lexicon_fst_with_pauses
@@ -29,12 +29,31 @@ class LangOptions(Options):
     num_extra_phone_disambig_syms: int = Field(1, ge=1, le=1000)
 
 
+def without_position(phone: str) -> str:
+    return phone[:-2] if phone[-2:] in POSITIONS else phone
+
+
 def _with_positions(entry: Pronunciation) -> Pronunciation:
     marks = ["_S"] if len(entry.phones) == 1 else ["_B", *["_I"] * (len(entry.phones) - 2), "_E"]
     return entry._replace(phones=tuple(map(str.__add__, entry.phones, marks)))
 
 
-def prepare_lang(dictionary: Dictionary, folder: Path, options: LangOptions) -> Lang:
+def _numbered_as(path: Path, phones: list[str], disambig: list[str]) -> SymbolTable:
+    """`phones` with the numbers that they have in another `phones.txt`, and `disambig` after all of that one's."""
+    given = SymbolTable.read(path).ids
+    if lacking := [phone for phone in phones if phone not in given]:
+        if not {without_position(phone) for phone in lacking} <= set(map(without_position, given)):
+            raise SenoneError(f"lacks these phones of the lexicon: {some(lacking)}", path)
+        raise SenoneError(f"lacks {some(lacking, 3)}: does --position-dependent-phones fit it?", path)
+    ids = {EPSILON: 0} | {phone: given[phone] for phone in sorted(phones, key=given.__getitem__)}
+    if len(set(ids.values())) < len(ids):
+        raise SenoneError("gives two phones the same number, or one the number 0", path)
+    first = max(given.get(BACKOFF, 0), *(number + 1 for phone, number in given.items() if phone[0] != "#"))
+    return SymbolTable(ids | {symbol: number for number, symbol in enumerate(disambig, first)})
+
+
+def prepare_lang(dictionary: Dictionary, folder: Path, options: LangOptions, phone_table: Path | None = None) -> Lang:
+    """Phones keep the numbers that they have in `phone_table`, if there is one."""
     marks = list(POSITIONS) if options.position_dependent_phones else []
     bare_silences = [phone for group in dictionary.silence_groups for phone in group]
 
@@ -49,11 +68,14 @@ def prepare_lang(dictionary: Dictionary, folder: Path, options: LangOptions) -> 
     markers = disambiguate([entry.phones for entry in entries])
     disambig = [f"#{n}" for n in range(max(markers) + options.num_extra_phone_disambig_syms + 1)]
     phones = SymbolTable.numbering([*silences, *speech, *disambig])
-    if len(phones) >= MOST_PHONES:
-        raise SenoneError(f"the lexicon has {len(phones)} phones and homophone marks; the limit is {MOST_PHONES}")
+    if phone_table:
+        phones = _numbered_as(phone_table, silences + speech, disambig)
+    if (count := max(phones.symbols) + 1) >= MOST_PHONES:
+        raise SenoneError(f"the lexicon has {count} phones and homophone marks; the limit is {MOST_PHONES}")
     words = SymbolTable.numbering([*sorted({entry.word for entry in entries}), BACKOFF, SENTENCE_START, SENTENCE_END])
     phones.write(folder / "phones.txt")
     words.write(folder / "words.txt")
+    dictionary.write_probabilities(folder)
     write_lines(folder / "oov.txt", [dictionary.unknown_word])
     write_lines(folder / "oov.int", [str(words.ids[dictionary.unknown_word])])
 

@@ -7,9 +7,14 @@ from senone.lang import symbols
 from senone.lang.dictionary import Dictionary
 
 
-def prepare_lang(dict_dir: Path, oov_word: str, tmp_dir: Path, lang: Path, *, options: stage.LangOptions) -> None:
+class PrepareLangOptions(stage.LangOptions):
+    phone_symbol_table: Path | None = None
+    """A `phones.txt` whose numbers the phones keep, so that models trained with it can use the new folder."""
+
+
+def prepare_lang(dict_dir: Path, oov_word: str, tmp_dir: Path, lang: Path, *, options: PrepareLangOptions) -> None:
     """Make the folder LANG from DICT_DIR. TMP_DIR is not needed, and is left alone."""
-    stage.prepare_lang(Dictionary.read(dict_dir, oov_word), lang, options)
+    stage.prepare_lang(Dictionary.read(dict_dir, oov_word), lang, options, options.phone_symbol_table)
 
 
 def check_phones_compatible(phones1: Path, phones2: Path) -> None:
