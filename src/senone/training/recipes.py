@@ -1,35 +1,30 @@
 """`senone.train`: a recipe's stages, and the model folder that they end in."""
 
-import json
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from filelock import FileLock, Timeout
 from pydantic import Field
 
-from senone import __version__
 from senone.corpus.reading import read_corpus
 from senone.errors import SenoneError, require_extra, some
-from senone.io.files import StrPath, copy, digest, write_bytes
+from senone.io.files import StrPath, copy, write_bytes
 from senone.options import flag, write_config
-from senone.recognize.layout import DESCRIPTION, FORMAT, SCORING_CONFIG, read_description
+from senone.recognize.layout import SCORING_CONFIG
 from senone.recognize.model import Model, load
 from senone.runtime.progress import log, report_to_stderr
 from senone.runtime.workers import local_workers
 from senone.training.chain_options import ChainOptions
 from senone.training.chain_recipe import SUBSAMPLING, ChainRecipe
 from senone.training.gmm_recipe import Ladder, copy_gmm, gmm_ladder, lang_with_probabilities
+from senone.training.model_folder import DECODING, WORK, claimed, publish
 from senone.training.run import Run
 from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
 from senone.training.tuning import choose_weights
-from senone.training.workspace import Output, Workspace, contents
+from senone.training.workspace import Output, Workspace
 
 Recipe = Literal["chain-lstm", "tanh", "gmm"]
-
-WORK = "work"
-_DECODING = {"min_active": 200, "max_active": 7000, "beam": 15, "lattice_beam": 6}
 
 
 class TrainOptions(ChainOptions):
@@ -96,13 +91,13 @@ _USES = {"gmm": set(), "tanh": {"epochs", "width"}, "chain-lstm": set(TrainOptio
 
 def _stages(run: Run, options: TrainOptions) -> Output:
     """The GMM ladder, the recipe, and then a whole model, with its LM weight chosen on the held-out utterances."""
-    run.check()
+    run.check(chain=options.recipe == "chain-lstm")
     ladder = gmm_ladder(run)
     gmm = ladder.final
     lang = lang_with_probabilities(run, gmm)
     draft = _RECIPES[options.recipe](run, ladder, lang, options)
     settings = (
-        _DECODING | draft.decoding | {"endpoint.silence_phones": ":".join(map(str, run.lang.phone_list("silence")))}
+        DECODING | draft.decoding | {"endpoint.silence_phones": ":".join(map(str, run.lang.phone_list("silence")))}
     )
 
     def build(model: Path) -> None:
@@ -120,54 +115,6 @@ def _stages(run: Run, options: TrainOptions) -> Output:
     return run.stage(
         "model", build, options.recipe, gmm, lang, draft.graph, *draft.parts, run.data_key, settings, held_out
     )
-
-
-def _claim(out: Path, overwrite: bool) -> None:
-    """Make `out` a model's folder, unless it holds something else."""
-    if out.exists() and not out.is_dir():
-        raise SenoneError("is a file, but a model is a folder", out)
-    description = read_description(out)
-    changed = [
-        name
-        for name, digests in description.get("files", {}).items()
-        if (out / name).is_file() and digest(out / name) not in digests
-    ]
-    if changed and not overwrite:
-        raise SenoneError(
-            f"has been changed since it was trained ({some(changed, 3)}): name another folder, or pass --overwrite", out
-        )
-    if not description:
-        present = sorted(path.name for path in out.iterdir() if not path.name.startswith(".")) if out.exists() else []
-        if present and not overwrite:
-            raise SenoneError(
-                f"holds something other than a senone model ({some(present, 3)}): name another folder, or pass "
-                "--overwrite",
-                out,
-            )
-        _describe(out, {"complete": False})
-
-
-def _describe(out: Path, description: dict[str, Any]) -> None:
-    write_bytes(
-        out / DESCRIPTION,
-        json.dumps({"format": FORMAT, "senone": __version__} | description, indent=2).encode() + b"\n",
-    )
-
-
-def _publish(model: Output, out: Path, description: dict[str, Any]) -> None:
-    """While files are being replaced, the model is marked as unfinished. Only files that senone put there go."""
-    files, old = (
-        {name: [value] for name, value in contents(model.folder).items()},
-        read_description(out).get("files", {}),
-    )
-    _describe(
-        out, {"complete": False, "files": {name: old.get(name, []) + files.get(name, []) for name in old | files}}
-    )
-    for name in old.keys() - files.keys():
-        if (out / name).resolve().is_relative_to(out.resolve()):
-            (out / name).unlink(missing_ok=True)
-    copy(model.folder, out)
-    _describe(out, {"complete": True} | description | {"files": files})
 
 
 def train(
@@ -201,20 +148,12 @@ def train(
         raise SenoneError(
             "has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or a `text` file", corpus
         )
-    _claim(folder, overwrite)
-    (folder / WORK).mkdir(exist_ok=True)
     sources = (Path(path) if path else None for path in (lexicon, lm, lm_text))
-    try:
-        with (
-            FileLock(folder / WORK / ".lock", timeout=0),
-            report_to_stderr() if progress else nullcontext(),
-            local_workers(jobs) as workers,
-        ):
-            run = Run(transcribed, *sources, Workspace(folder / WORK), workers)  # type: ignore[call-arg, arg-type]
-            model, given = _stages(run, chosen), chosen.model_dump(include=_USES[chosen.recipe])
-            _publish(model, folder, {"recipe": chosen.recipe, "options": given, "hours": round(run.sizes.hours, 3)})
-            run.report(folder / WORK / "skipped.txt")
-            log.info("the model is in %s", folder)
-    except Timeout:
-        raise SenoneError("another run is training in this folder", folder) from None
+    with claimed(folder, overwrite), report_to_stderr() if progress else nullcontext(), local_workers(jobs) as workers:
+        run = Run(transcribed, *sources, Workspace(folder / WORK), workers)  # type: ignore[call-arg, arg-type]
+        model, given = _stages(run, chosen), chosen.model_dump(include=_USES[chosen.recipe])
+        facts = {"recipe": chosen.recipe, "options": given, "hours": round(run.sizes.hours, 3)}
+        publish(model.folder, folder, facts | {"unknown_word_trained": run.unknown_word_trained})
+        run.report(folder / WORK / "skipped.txt")
+        log.info("the model is in %s", folder)
     return load(folder)

@@ -1,7 +1,7 @@
 """What all recipes begin with: the corpus, its lexicon, its language model and its features, checked early."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,17 +11,16 @@ from senone.corpus.corpus import Corpus, Utterance, by_speaker, report_skipped
 from senone.errors import SenoneError, UtteranceError, some
 from senone.features.options import MfccOptions
 from senone.fst.files import read_fst, write_fst
+from senone.graph.folder import read_hmms, write_graph
 from senone.graph.grammar import grammar_fst
-from senone.graph.hclg import decoding_graph
+from senone.graph.grammar_sources import trigram_of
 from senone.graph.lang import Lang
+from senone.graph.memory import check_memory
 from senone.graph.prepare_lang import LangOptions, prepare_lang
-from senone.hmm.transitions import TransitionModel
-from senone.hmm.tree import Tree
-from senone.io.files import copy, digest, require_files
-from senone.io.kaldi import read_object
+from senone.hmm.topology import Topology
+from senone.io.files import digest, require_files
 from senone.io.text import read_lines, write_lines
 from senone.lang.dictionary import Dictionary
-from senone.lang.kneser_ney import estimate
 from senone.lang.lexicon import letter_lexicon, read_lexicon
 from senone.lang.ngram import NgramModel
 from senone.lang.vocabulary import plain_words
@@ -35,15 +34,7 @@ from senone.training.workspace import Output, Workspace, hash_of
 HIGHEST_RATE = 16_000
 FEWEST_SECONDS, FEWEST_UTTERANCES = 30, 5
 _HELD_OUT_SHARE, _MOST_HELD_OUT_SECONDS = 0.05, 600
-_LM_ORDER = 3
 _RATE_SAMPLE = 50
-GRAPH_FILES = (
-    "words.txt",
-    "phones.txt",
-    "phones/word_boundary.int",
-    "phones/silence.csl",
-    "phones/optional_silence.int",
-)
 
 
 @dataclass
@@ -170,33 +161,32 @@ class Run:
         return sorted((utterance for group in chosen for utterance in group), key=lambda utterance: utterance.id)
 
     @cached_property
+    def unknown_word_trained(self) -> bool:
+        """If no transcript has it, grammars leave it out: its untrained model would only match at random."""
+        return any(self.lang.vocabulary.unknown in item.words for item in self.data.items)
+
+    @cached_property
     def grammar(self) -> Output:
-        """Without the unknown word if no transcript has one: its untrained model would only match at random."""
-        vocabulary = self.lang.vocabulary
-        has_unknown = any(vocabulary.unknown in item.words for item in self.data.items)
-
-        def sentences() -> Iterator[list[str]]:
-            held_out = set() if self.lm_text else {utterance.id for utterance in self.held_out}
-            own = (text for name, text in self.texts.items() if name not in held_out)
-            for line in (line for _, line in read_lines(self.lm_text)) if self.lm_text else own:
-                yield [vocabulary.words[word] for token in vocabulary.tokens(line) for word in token.words]
-
         def build(out: Path) -> None:
             if (model := self._arpa) is None:
+                held_out = {utterance.id for utterance in self.held_out}
+                own = (text for name, text in self.texts.items() if name not in held_out)
                 said = sorted({word for item in self.data.items for word in item.words})
-                model = estimate(sentences(), _LM_ORDER, (vocabulary.words[word] for word in said))
-            write_fst(out / "G.fst", grammar_fst(model, vocabulary, has_unknown))
+                model = trigram_of(self.lm_text or own, self.lang.vocabulary, said)
+            write_fst(out / "G.fst", grammar_fst(model, self.lang.vocabulary, self.unknown_word_trained))
 
         if self.lm:
-            return self.stage("grammar", build, self.lang_stage, digest(self.lm), has_unknown)
+            return self.stage("grammar", build, self.lang_stage, digest(self.lm), self.unknown_word_trained)
         return self.stage("grammar", build, self.data_key, self.lm_text and digest(self.lm_text))
 
-    def check(self) -> None:
-        """Meet every fault of the inputs before the long stages."""
+    def check(self, chain: bool) -> None:
+        """Meet every fault of the inputs before the long stages. A `chain` model's graph is the smaller kind."""
         require_files(*filter(None, (self.lm, self.lm_text)))
         for part in ("lang_stage", "_arpa", "data", "grammar"):  # the quickest first
             getattr(self, part)
         del self._arpa
+        topology = Topology.chain(self.lang.topology.hmms) if chain else self.lang.topology
+        check_memory(self.lang, read_fst(self.grammar / "G.fst"), 2 if chain else 3, topology)
         speakers = len(self.data.speakers())
         log.info("%d utterances by %d speakers, %.2f hours", len(self.data.items), speakers, self.sizes.hours)
 
@@ -211,16 +201,7 @@ class Run:
         """HCLG for the `tree` and the transitions of `final.mdl` in a stage's folder."""
 
         def build(out: Path) -> None:
-            tree, transitions = (
-                read_object(model / "tree", Tree.read),
-                read_object(model / "final.mdl", TransitionModel.read),
-            )
-            graph = decoding_graph(
-                Lang(lang.folder), read_fst(self.grammar / "G.fst"), tree, transitions, self_loop_scale
-            )
-            log.info("  %d arcs", len(graph.arcs))
-            write_fst(out / "HCLG.fst", graph, "const")
-            for name in GRAPH_FILES:
-                copy(lang / name, out / name)
+            grammar = read_fst(self.grammar / "G.fst")
+            write_graph(out, Lang(lang.folder), grammar, *read_hmms(model.folder), self_loop_scale)
 
         return self.stage("graph", build, lang, self.grammar, model, self_loop_scale)

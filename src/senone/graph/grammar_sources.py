@@ -1,0 +1,85 @@
+"""G from what is not an n-gram model yet: sentences, a list of phrases, or a G with other word numbers."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from senone.errors import SenoneError, some
+from senone.fst.files import read_fst
+from senone.fst.fst import Edge, Fst, from_edges
+from senone.fst.trimming import with_only
+from senone.graph.grammar import word_labels
+from senone.io.text import read_lines
+from senone.lang.kneser_ney import estimate
+from senone.lang.ngram import NgramModel
+from senone.lang.symbols import BACKOFF, EPSILON, SymbolTable
+from senone.lang.vocabulary import Vocabulary
+from senone.runtime.progress import log
+
+_ORDER = 3
+
+
+def trigram_of(source: Path | Iterable[str], vocabulary: Vocabulary, more_words: Iterable[int] = ()) -> NgramModel:
+    """Of the sentences in a file, or of some that are given. `more_words` are possible even if none has them."""
+    path, unknown = source if isinstance(source, Path) else None, Counter[str]()
+
+    def sentences() -> Iterator[list[str]]:
+        known = 0
+        for line in (line for _, line in read_lines(source)) if isinstance(source, Path) else source:
+            tokens = vocabulary.tokens(line)
+            unknown.update(lacking := vocabulary.unknown_among(tokens))
+            known += len(tokens) - len(lacking)
+            yield [vocabulary.words[word] for token in tokens for word in token.words]
+        if not known:
+            raise SenoneError("the language model's text has no word that is in the lexicon", path)
+
+    model = estimate(sentences(), _ORDER, (vocabulary.words[word] for word in more_words))
+    if path and unknown:
+        commonest = some(word for word, _ in unknown.most_common())
+        log.warning("%s: %d words are not in the lexicon, and can't be recognised: %s", path, len(unknown), commonest)
+    return model
+
+
+def phrase_grammar(path: Path, vocabulary: Vocabulary) -> Fst:
+    """A tree of the file's lines, in which each distinct one is as likely as any other."""
+    phrases: dict[tuple[int, ...], None] = {}
+    for number, line in read_lines(path):
+        tokens = vocabulary.tokens(line)
+        if lacking := vocabulary.unknown_among(tokens):
+            raise SenoneError(f"the lexicon lacks {some(lacking)}: give one that has them with --lexicon", path, number)
+        if tokens:
+            phrases[tuple(word for token in tokens for word in token.words)] = None
+    if not phrases:
+        raise SenoneError("holds no phrases: expected one on each line", path)
+
+    counts = Counter(phrase[:length] for phrase in phrases for length in range(len(phrase) + 1))
+    states = {prefix: state for state, prefix in enumerate(counts)}
+    edges: list[Edge] = [
+        (states[prefix[:-1]], prefix[-1], prefix[-1], math.log(counts[prefix[:-1]] / count), states[prefix])
+        for prefix, count in counts.items()
+        if prefix
+    ]
+    return from_edges(0, {states[phrase]: math.log(counts[phrase]) for phrase in phrases}, edges).sorted_by("ilabel")
+
+
+def read_grammar(path: Path, words: SymbolTable) -> Fst:
+    grammar = read_fst(path)
+    if not all(np.isin(grammar.arcs[side], [0, *words.symbols]).all() for side in ("ilabel", "olabel")):
+        raise SenoneError("has words that words.txt lacks: they are from different folders", path)
+    return grammar
+
+
+def renumbered(grammar: Fst, old: SymbolTable, vocabulary: Vocabulary) -> Fst:
+    """The same grammar in the numbers of `vocabulary`, without the words that it lacks."""
+    used = np.union1d(grammar.arcs["ilabel"], grammar.arcs["olabel"]).tolist()
+    words = [label for label in used if label and old[label] not in (EPSILON, BACKOFF)]
+    found = word_labels(NgramModel([old[label] for label in words], [], []), vocabulary)
+    labels = np.full(max(old.symbols) + 1, -1, np.int32)
+    labels[words], labels[0] = np.where(found > 0, found, -1), 0
+    if BACKOFF in old.ids:
+        labels[old.ids[BACKOFF]] = vocabulary.words.ids[BACKOFF]
+    grammar = grammar.with_arcs(ilabel=labels[grammar.arcs["ilabel"]], olabel=labels[grammar.arcs["olabel"]])
+    return with_only(grammar, (grammar.arcs["ilabel"] >= 0) & (grammar.arcs["olabel"] >= 0)).sorted_by("ilabel")
