@@ -17,6 +17,7 @@ STEPS = {
     "train_deltas": "gmm:train_deltas",
     "train_lda_mllt": "gmm:train_lda_mllt",
     "train_sat": "gmm:train_sat",
+    "mkgraph": "graphs:mkgraph",
     "align_fmllr": "gmm:align_fmllr",
     "nnet2/get_lda": "nnet2:get_lda",
     "nnet2/get_egs": "nnet2:get_egs",
