@@ -19,6 +19,7 @@ _COMMANDS = {
     "align": "Find the times of a transcript's words and phones.",
     "score": "Count the errors of hypotheses against references.",
     "lm": "Estimate, prune, mix or evaluate an n-gram language model.",
+    "graph": "Give a trained model a new lexicon or language model.",
     "info": "Say what a model, a corpus or one of Kaldi's files is.",
     "steps": "Run the stand-in for one of Kaldi's scripts.",
 }

@@ -1,0 +1,126 @@
+"""`senone graph`: a trained model with another lexicon or language model."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+
+from senone.errors import SenoneError, some
+from senone.fst.fst import Fst
+from senone.graph.folder import read_hmms, write_graph
+from senone.graph.grammar import grammar_fst
+from senone.graph.grammar_sources import phrase_grammar, read_grammar, renumbered, trigram_of
+from senone.graph.lang import Lang
+from senone.io.files import copy, digest, require_files
+from senone.lang.ngram import NgramModel
+from senone.lang.symbols import SymbolTable, check_phones_compatible
+from senone.nnet.compiled import NetworkFile
+from senone.options import flag
+from senone.recognize.layout import Layout, read_description
+from senone.runtime.progress import log
+from senone.training.acoustic_copy import copy_acoustic_model
+from senone.training.model_folder import OR_OVERWRITE, WORK, check_free, claimed, publish
+from senone.training.new_lexicon import lang_for
+
+_INHERITED = ("recipe", "options", "hours", "unknown_word_trained")
+_ACOUSTIC = ("am/", "conf/", "ivector/", "align/", "README", "LICEN", "COPYING", "NOTICE")
+_RESCORING = ("rescore", "rnnlm")  # Vosk's, in the word numbers of the graph that they came with
+
+
+class GraphSources(NamedTuple):
+    """The model's own lexicon serves where there is none here, and so does its grammar."""
+
+    lexicon: Path | None = None
+    lm: Path | None = None
+    lm_text: Path | None = None
+    phrases: Path | None = None
+
+
+def with_new_graph(model: Path, out: Path, sources: GraphSources, overwrite: bool = False) -> None:
+    """Write a whole model to `out`, which is not touched until all of that is ready."""
+    given = {name: path for name, path in sources._asdict().items() if path}
+    if not given:
+        raise SenoneError("nothing would change: give --lexicon, --lm, --lm-text or --phrases")
+    if len(grammars := [flag(name) for name in given if name != "lexicon"]) > 1:
+        raise SenoneError(f"give only one of {some(grammars)}")
+    require_files(*given.values())
+    layout, description = Layout(model), read_description(model)
+    _check_model(layout, sources.lexicon is not None, bool(grammars))
+    in_place = _check_out(layout, out, overwrite)
+    (tree, transitions), file = read_hmms(layout.am), NetworkFile(layout.model)
+
+    with TemporaryDirectory(prefix="senone-") as scratch:
+        draft = Path(scratch)
+        if sources.lexicon:
+            lang = lang_for(layout, transitions.topology, sources.lexicon, draft / "lang")
+        else:
+            check_phones_compatible(layout.phones or layout.lang / "phones.txt", layout.lang / "phones.txt")
+            copy(layout.lang, draft / "lang")
+            (draft / "lang" / "G.fst").unlink(missing_ok=True)  # where Kaldi keeps the grammar that is being replaced
+            lang = Lang(draft / "lang")
+        stays = in_place and layout.am != model
+        if not stays:
+            copy_acoustic_model(layout, file, lang.phone_list("silence"), draft)
+        grammar = _grammar(layout, sources, lang, description.get("unknown_word_trained", True))
+        self_loop_scale = 1 if transitions.topology.has_loop_pdfs else 0.1
+        write_graph(draft / "graph", lang, grammar, tree, transitions, self_loop_scale)
+
+        origins = description.get("graph", {}) | {
+            "lexicon" if name == "lexicon" else "grammar": {"option": flag(name), "sha256": digest(path)}
+            for name, path in given.items()
+        }
+        facts = {name: description[name] for name in _INHERITED if name in description} | {"graph": origins}
+        with claimed(out, overwrite):
+            publish(draft, out, facts, _ACOUSTIC if stays else ())
+    if left := [name for name in _RESCORING if (model / name).exists()]:
+        log.warning("left out %s, which only fit the old graph", some(left))
+    log.info("the model is in %s", out)
+
+
+def _check_model(layout: Layout, has_lexicon: bool, has_grammar: bool) -> None:
+    if not (layout.am / "tree").exists():
+        raise SenoneError("has no decision tree (`tree`, beside final.mdl), which a new graph needs", layout.folder)
+    lacking = []
+    if not has_lexicon and not (layout.folder / "lang").is_dir():
+        lacking.append("has no lexicon (`lang`): give one with --lexicon")
+    if not has_grammar and not (layout.folder / "graph" / "G.fst").exists():
+        lacking.append("has no language model (graph/G.fst): give --lm, --lm-text or --phrases")
+    if lacking:
+        raise SenoneError("; and it ".join(lacking), layout.folder)
+
+
+def _check_out(layout: Layout, out: Path, overwrite: bool) -> bool:
+    """Whether `out` is the model itself. Unasked, only an earlier graph for the same acoustic model is replaced."""
+    source, target = layout.folder.resolve(), out.resolve()
+    if source == target and not overwrite:
+        raise SenoneError(f"is the model itself: {OR_OVERWRITE} to change it in place", out)
+    if source != target and (target.is_relative_to(source) or source.is_relative_to(target)):
+        raise SenoneError("and the model lie one inside the other: name a folder beside the model", out)
+    check_free(out, overwrite)
+    if (description := read_description(out)) and not overwrite:
+        theirs = out / "am" / "final.mdl"
+        trained = any((out / WORK).glob("[!.]*")) or (description.get("files") and "graph" not in description)
+        if trained or (theirs.exists() and digest(theirs) != digest(layout.model)):
+            raise SenoneError(f"holds another model: {OR_OVERWRITE}", out)
+    for stale in (out / name for name in _RESCORING if (out / name).exists()):
+        raise SenoneError("would not fit the new graph, but Vosk would use it: move it away", stale)
+    return source == target
+
+
+def _grammar(layout: Layout, sources: GraphSources, lang: Lang, with_unknown: bool) -> Fst:
+    vocabulary = lang.vocabulary
+    if sources.phrases:
+        return phrase_grammar(sources.phrases, vocabulary)
+    if sources.lm:
+        return grammar_fst(NgramModel.read(sources.lm), vocabulary, with_unknown)
+    if sources.lm_text:
+        return grammar_fst(trigram_of(sources.lm_text, vocabulary), vocabulary, with_unknown)
+
+    old_words = SymbolTable.read(layout.folder / "graph" / "words.txt")
+    grammar = renumbered(read_grammar(layout.folder / "graph" / "G.fst", old_words), old_words, vocabulary)
+    heard = {vocabulary.unknown, *np.unique(grammar.arcs["olabel"]).tolist()}
+    if unheard := [word for word, label in lang.words.ids.items() if label not in heard and word not in old_words.ids]:
+        message = "%d new words are not in the language model, so can be aligned but not recognised: %s. "
+        log.warning(message + "To add them, give --lm or --lm-text too", len(unheard), some(unheard))
+    return grammar

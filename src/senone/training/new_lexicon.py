@@ -1,0 +1,148 @@
+"""A `lang` folder for a model that is trained already: its phones are fixed, and a lexicon has to fit them."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from senone.errors import SenoneError, some
+from senone.graph.lang import Lang
+from senone.graph.prepare_lang import LangOptions, prepare_lang, without_position
+from senone.hmm.topology import Topology
+from senone.io.files import copy
+from senone.io.kaldi import write_object
+from senone.io.text import read_integers
+from senone.lang.dictionary import SILENCE_NAMES, UNKNOWN, WITH_PAUSES, Dictionary, read_sentence_pauses
+from senone.lang.lexicon import Pauses, Pronunciation, read_lexicon
+from senone.lang.symbols import SymbolTable
+from senone.recognize.layout import Layout
+from senone.runtime.progress import log
+
+_IPA_STRESS, _DIGIT_STRESS = re.compile("[\u02c8\u02cc]"), re.compile(r"(?<=\D)\d$")
+_UNKNOWN_NAMES = (UNKNOWN, "[unk]")
+_NOISE_NAMES = ("spn", "gbg", "nsn")
+
+
+def lang_for(layout: Layout, topology: Topology, lexicon: Path, folder: Path) -> Lang:
+    """With the numbers that the model has for its phones, all of which stay, whether `lexicon` uses them or not."""
+    if layout.phones is None:
+        raise SenoneError("has no phones.txt, so a lexicon can't be matched to its phones", layout.folder)
+    table, old = SymbolTable.read(layout.phones), layout.folder / "lang"
+    if not topology.hmms.keys() <= table.symbols.keys():
+        raise SenoneError("lacks phones that final.mdl has: it is from another model", layout.phones)
+    names = [table[phone] for phone in sorted(topology.hmms)]
+    phones = list(dict.fromkeys(map(without_position, names)))
+    positioned = phones != names
+    # Where phones have positions in words, only silence also occurs without one.
+    silences = [phone for phone in phones if phone in table.ids] if positioned else _silences(layout, table, phones)
+    if not silences:
+        raise SenoneError("has no phone that is known to be silence", layout.phones)
+    pause = next(iter(_stated(layout, table, "optional_silence.int") or _named(silences, "sil") or silences))
+
+    entries = _in_phones(read_lexicon(lexicon), phones, lexicon)
+    unknown_names = [*_unknown_word(layout.folder), *_UNKNOWN_NAMES]
+    unknown = next(iter(_named([entry.word for entry in entries], *unknown_names)), None)
+    if unknown is None:
+        noises = _named(silences, *_NOISE_NAMES) or [phone for phone in silences if phone != pause] or [pause]
+        entries.append(Pronunciation(unknown := unknown_names[0], (noises[0],)))
+    dictionary = Dictionary.of(entries, phones, silences, pause, unknown)
+    if (old / WITH_PAUSES).exists():
+        dictionary = _with_learnt_probabilities(dictionary, old)
+
+    lang = prepare_lang(dictionary, folder, LangOptions(position_dependent_phones=positioned), layout.phones)
+    if (old / "topo").exists():  # beside a chain network, that of the aligner
+        copy(old / "topo", folder / "topo")
+    else:
+        write_object(folder / "topo", topology.write, binary=False)
+    return lang
+
+
+def _named(symbols: Collection[str], *names: str) -> list[str]:
+    """Those of `symbols` that are among `names`, in any case, and in the order of `names`."""
+    return [symbol for name in names for symbol in symbols if symbol.lower() == name.lower()]
+
+
+def _unknown_word(model: Path) -> list[str]:
+    """As the model has written it so far, if that can be told."""
+    if (model / "lang").is_dir():
+        lang = Lang(model / "lang")
+        return [lang.words[lang.vocabulary.unknown]]
+    words = model / "graph" / "words.txt"
+    return _named(SymbolTable.read(words).ids, *_UNKNOWN_NAMES) if words.exists() else []
+
+
+def _stated(layout: Layout, table: SymbolTable, name: str) -> list[str]:
+    """The phones in a list that the model's `lang` or graph folder has."""
+    paths = (layout.folder / place / "phones" / name for place in ("lang", "graph"))
+    return next(([table[p] for row in read_integers(path) for p in row] for path in paths if path.exists()), [])
+
+
+def _silences(layout: Layout, table: SymbolTable, phones: list[str]) -> list[str]:
+    setting = layout.settings.get("endpoint.silence_phones")
+    for_endpoints = [table[int(number)] for number in re.findall(r"\d+", setting.value if setting else "")]
+    return _stated(layout, table, "silence.csl") or for_endpoints or _named(phones, *SILENCE_NAMES)
+
+
+def _in_phones(entries: list[Pronunciation], known: list[str], path: Path) -> list[Pronunciation]:
+    """`entries` respelled in the `known` phones, where they differ from those only by case or by stress."""
+    used = {phone for entry in entries for phone in entry.phones}
+    # In an alphabet such as SAMPA, a capital is another sound.
+    case_matters = any(len({phone.lower() for phone in phones}) < len(phones) for phones in (used, known))
+
+    def key(phone: str) -> str:
+        return phone if case_matters else phone.lower()
+
+    def spellings(phone: str) -> list[str]:
+        """Ever plainer."""
+        unmarked = _IPA_STRESS.sub("", key(phone))
+        return [key(phone), unmarked, _DIGIT_STRESS.sub("", unmarked)]
+
+    exact, matches, lacking = {key(phone): phone for phone in known}, {}, dict[str, list[str]]()
+    for phone in sorted(used - set(known)):
+        forms = spellings(phone)
+        rivals = [rival for rival in known if spellings(rival)[-1] == forms[-1]]
+        if found := [exact[form] for form in forms if form in exact]:
+            matches[phone] = found[0]
+        elif rivals and forms[-1] != forms[0]:  # a stress that the model never met
+            matches[phone] = min(rivals, key=lambda rival: (not rival.endswith("1"), rival))
+        else:
+            lacking[phone] = rivals
+    if lacking:
+        raise SenoneError(_explain(lacking, entries, known), path)
+    if matches:
+        pairs = some(f"{phone} as {match}" for phone, match in matches.items())
+        log.warning("%d phones differ from the model's by case or stress, and are read as its: %s", len(matches), pairs)
+
+    respelled: dict[tuple[str, tuple[str, ...]], Pronunciation] = {}
+    for entry in entries:
+        phones = tuple(matches.get(phone, phone) for phone in entry.phones)
+        respelled.setdefault((entry.word, phones), entry._replace(phones=phones))
+    return list(respelled.values())
+
+
+def _explain(lacking: dict[str, list[str]], entries: list[Pronunciation], known: list[str]) -> str:
+    """`lacking` has, for each phone, the model's phones that are the same sound with a stress."""
+    examples = (
+        f"{phone} (in {some(dict.fromkeys(entry.word for entry in entries if phone in entry.phones), 2)})"
+        for phone in lacking
+    )
+    message = f"the model lacks these phones: {some(examples, 12)}. "
+    if stressed := next(((phone, rivals) for phone, rivals in lacking.items() if rivals), None):
+        message += f"It marks stress, which can't be guessed: for {stressed[0]} it has {some(sorted(stressed[1]))}. "
+    return message + f"Respell those words or leave them out. Its phones are {some(known, 100)}"
+
+
+def _with_learnt_probabilities(dictionary: Dictionary, old: Path) -> Dictionary:
+    """Training found how likely each pronunciation is, and pauses around it. Figures in the new lexicon win."""
+    learnt = {entry[:2]: entry for entry in read_lexicon(old / WITH_PAUSES)}
+    usual = Pauses(median([entry.pauses.after for entry in learnt.values() if entry.pauses] or [0.5]))
+    weighted = {entry.word for entry in dictionary.pronunciations if entry.probability < 1}
+
+    def informed(entry: Pronunciation) -> Pronunciation:
+        before = learnt.get(entry[:2], entry)
+        probability = entry.probability if entry.word in weighted else before.probability
+        return entry._replace(probability=probability, pauses=entry.pauses or before.pauses or usual)
+
+    entries = [informed(entry) for entry in dictionary.pronunciations]
+    return replace(dictionary, pronunciations=entries, sentence_pauses=read_sentence_pauses(old))
