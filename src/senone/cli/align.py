@@ -1,7 +1,8 @@
 from pathlib import Path
 from typing import Literal
 
-from senone.cli.common import Channel, Config, Jobs, Tally
+from senone.cli.common import Channel, Config, Jobs
+from senone.cli.tally import Tally
 from senone.corpus.reading import read_corpus, read_pair
 from senone.errors import SenoneError
 from senone.recognize.alignment_files import AlignmentFiles

@@ -1,54 +1,11 @@
-"""What the commands share."""
+"""The options that the commands share."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from senone.corpus.corpus import Utterance, report_skipped
-from senone.errors import SenoneError, UtteranceError
-from senone.recognize.model import Result
-from senone.recognize.results import Transcript
-from senone.runtime.progress import log
-
 Jobs = Annotated[int | None, Parameter(help="Use at most this many cores. By default, all.")]
 Config = Annotated[Path | None, Parameter(help="A file of more options, one `--name=value` on each line.")]
 Channel = Annotated[int | None, Parameter(help="The channel to use, counted from 0. By default, their mean.")]
 Flat = Parameter(name="*")
-
-
-class Tally:
-    """Passes on the results that succeeded, and keeps the reasons for the rest."""
-
-    def __init__(self, skipped: dict[str, str]):
-        self.done, self.skipped, self._last = 0, dict(skipped), ""
-
-    def successes(self, results: Iterable[Result]) -> Iterator[tuple[Utterance, Transcript]]:
-        for utterance, transcript, _ in results:
-            if isinstance(transcript, UtteranceError):
-                is_piece = utterance.id == self._last or utterance.id in self.skipped
-                self.skipped[f"{utterance.id} from {utterance.start:g} s" if is_piece else utterance.id] = str(
-                    transcript
-                )
-            else:
-                self.done, self._last = self.done + (utterance.id != self._last), utterance.id
-                yield utterance, transcript
-
-    def report(self, verb: str) -> None:
-        """It is an error only if nothing at all was done."""
-        if not self.done and len(self.skipped) == 1:
-            raise SenoneError(": ".join(*self.skipped.items()))
-        report_skipped(self.skipped)
-        if not self.done:
-            raise SenoneError(f"none of the {len(self.skipped)} utterances could be {verb}")
-        if self.skipped:
-            log.warning(
-                "%s %d of %d utterances; %d were skipped",
-                verb,
-                self.done,
-                self.done + len(self.skipped),
-                len(self.skipped),
-            )
-        elif self.done > 1:
-            log.info("%s %d utterances", verb, self.done)

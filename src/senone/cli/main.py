@@ -1,5 +1,6 @@
 """The `senone` command. Each sub-command is imported only when it is run."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -97,6 +98,7 @@ def main() -> None:
     # Before NumPy loads: senone's workers are the parallelism, and idle BLAS threads only slow the start.
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ[name] = "1"
+    gc.set_threshold(50_000)  # at the usual 700, the collector takes a tenth of the time of the imports
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     try:
         status = run(sys.argv[1:])
@@ -108,4 +110,5 @@ def main() -> None:
         status = _PIPE_CLOSED
     if status == _PIPE_CLOSED:
         os._exit(status)  # Python's own flush at exit would fail again
+    gc.freeze()  # so that it does not go through everything once more on the way out
     sys.exit(status)

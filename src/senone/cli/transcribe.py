@@ -3,7 +3,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
-from senone.cli.common import Channel, Config, Flat, Jobs, Tally
+from senone.cli.common import Channel, Config, Flat, Jobs
+from senone.cli.tally import Tally
 from senone.corpus.corpus import Recording, Utterance
 from senone.corpus.reading import read_inputs
 from senone.errors import SenoneError
@@ -73,7 +74,9 @@ def transcribe(
     corpus = read_inputs(inputs, channel)
     recordings = list({utterance.recording.id: utterance.recording for utterance in corpus.utterances}.values())
     _refuse(is_subtitles and not out and len(recordings) > 1, "each recording needs its own subtitles: give --out")
-    folder = out and OutputFolder(out, (output_path(out, each, f".{format}") for each in recordings), overwrite)
+    folder = (
+        OutputFolder(out, (output_path(out, each, f".{format}") for each in recordings), overwrite) if out else None
+    )
     store, tally = lattices and LatticeOutput(lattices, overwrite), Tally(corpus.skipped)
 
     options = scoring.model_dump(exclude_unset=True) if scoring else {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from senone.corpus.corpus import Corpus, Utterance, report_skipped
 from senone.corpus.data_dir import is_data_dir, read_data_dir, read_speakers, read_texts
@@ -50,12 +51,24 @@ def read_inputs(paths: Sequence[Path], channel: int | None = None) -> Corpus:
     return Corpus(list(utterances.values()), skipped)
 
 
-def read_references(path: Path) -> tuple[dict[str, str], dict[str, str]]:
+class References(NamedTuple):
+    texts: dict[str, str]
+    speakers: dict[str, str]
+
+
+def read_references(path: Path) -> References:
     """The transcript and the speaker of each utterance of a corpus, or of a file of `id words...` lines."""
     text = path / "text" if (path / "text").is_file() else path
     if text.is_dir():
         corpus = read_corpus(path).transcribed()
         report_skipped(corpus.skipped)
-        utterances = corpus.utterances
-        return {u.id: u.text or "" for u in utterances}, {u.id: u.speaker for u in utterances}
-    return read_texts(text), read_speakers(text.parent)
+        return References({u.id: u.text or "" for u in corpus.utterances}, {u.id: u.speaker for u in corpus.utterances})
+    return References(read_texts(text), read_speakers(text.parent))
+
+
+def read_test_sets(path: Path) -> dict[str, References]:
+    """By name, those of each data directory in a folder such as Kaldi's `data`. A single set has no name."""
+    folders = (
+        [] if (path / "text").exists() else [text.parent for text in sorted(path.glob("*/text")) if text.is_file()]
+    )
+    return {folder.name: read_references(folder) for folder in folders} or {"": read_references(path)}

@@ -48,7 +48,7 @@ class Extractor:
 
     @cached_property
     def online_terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """The means at the prior's centre, and each Gaussian's linear terms above its quadratic ones, in whole lanes."""
+        """The means at the prior's centre, and each Gaussian's linear and then quadratic terms, in whole lanes."""
         gaussians, features, dim = self.projections.shape
         terms = np.zeros((gaussians, features + dim, -(-dim // WIDTH) * WIDTH), np.float32)
         for own, projection, precision in zip(terms, self.projections, self.precisions, strict=True):

@@ -8,10 +8,10 @@ from senone.fst.compose import compose
 from senone.fst.fst import Fst, assemble, edge, from_columns
 from senone.fst.pairs import number_of, numbering
 from senone.graph.expansion import add_self_loops, expand_phones
-from senone.hmm.alignment import PhoneSpans
+from senone.hmm.phone_graph import PhoneGraph
 from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
-from senone.runtime.jit import kernel
+from senone.runtime.jit import helper, kernel
 
 
 def denominator_graph(phone_lm: Fst, tree: Tree, model: TransitionModel) -> Fst:
@@ -38,56 +38,88 @@ def normalization_graph(denominator: Fst, initial: np.ndarray) -> Fst:
 
 
 class Supervision(NamedTuple):
-    """An utterance's phones, each with the output frames that it may take."""
+    """An utterance's possible phones in their contexts, each with the output frames that it may take."""
 
     pdfs: np.ndarray
     """int32 [phones, 2]: for the phone's first frame and for its others."""
     windows: np.ndarray
     """int32 [phones, 2]: its earliest frame, and one past its latest."""
-
-    @property
-    def num_frames(self) -> int:
-        return int(self.windows[-1, 1])
+    offsets: np.ndarray
+    followers: np.ndarray
+    """Phone i can be followed by `followers[offsets[i] : offsets[i + 1]]`. A last range holds those that come first."""
+    num_frames: int
 
     @classmethod
-    def of(cls, spans: PhoneSpans, tree: Tree, subsampling: int, left: float, right: float) -> "Supervision | None":
-        """From phones at the input's frame rate, each allowed `left` frames early and `right` late.
+    def of(
+        cls, phones: PhoneGraph, num_inputs: int, tree: Tree, subsampling: int, left: float, right: float
+    ) -> "Supervision | None":
+        """From phones that are stretched over `num_inputs` frames, each allowed `left` frames early and `right` late.
 
-        None where there are more phones than output frames.
+        None where even the best path has more phones than there are output frames.
         """
-        total = -(-int(spans.bounds[-1]) // subsampling)
-        tight = spans.rescaled(total)
+        total, best = -(-num_inputs // subsampling), phones.best
+        tight = best.rescaled(total)
         if tight is None:
             return None
-        earliest = np.minimum(np.ceil((spans.bounds[:-1] - left) / subsampling), tight.bounds[:-1])
-        latest = np.maximum(np.ceil((spans.bounds[1:] + right) / subsampling), tight.bounds[1:])
-        classes = np.tile(np.arange(2, dtype=np.int32), (len(spans.phones), 1))
-        pdfs = tree.pdfs(spans.windows(tree.width, tree.centre), classes)
-        return cls(pdfs, np.column_stack([earliest, latest]).clip(0, total).astype(np.int32))
+        arcs, contexts, followers = phones.in_context(tree.width, tree.centre)
+        times = phones.arcs[arcs, 3:]
+        loose = np.ceil((np.rint(times * (num_inputs / best.bounds[-1])) + np.array([-left, right])) / subsampling)
+        needed = np.rint(np.interp(times, best.bounds, tight.bounds))  # so that the best path always fits
+        windows = np.column_stack([np.minimum(loose, needed)[:, 0], np.maximum(loose, needed)[:, 1]])
+        pdfs = tree.pdfs(contexts, np.tile(np.arange(2, dtype=np.int32), (len(arcs), 1)))
+        offsets, listed = np.cumsum([0, *map(len, followers)]), np.concatenate(followers)
+        return cls(
+            pdfs, windows.clip(0, total).astype(np.int32), offsets.astype(np.int32), listed.astype(np.int32), total
+        )
 
     def numerator(self, first: int, count: int, normalization: Fst) -> Fst:
         """The paths through `count` frames from `first`, weighted as in the denominator, with states in order of time.
 
-        They are some of the denominator's paths, so the objective is never above zero.
+        They are some of the denominator's paths, each once, so the objective is never above zero.
         """
-        return compose(normalization, _unroll(self.pdfs, self.windows, first, first + count))
+        return compose(normalization, _unroll(*self, first, first + count))
+
+
+@helper
+def _insert(moves: list[tuple[int, int]], move: tuple[int, int]) -> None:
+    """Into a short sorted list, unless it is there."""
+    if move not in moves:
+        moves.append(move)
+        for place in range(len(moves) - 1, 0, -1):
+            if moves[place - 1] > move:
+                moves[place], moves[place - 1] = moves[place - 1], move
 
 
 @kernel
-def _unroll(pdfs: np.ndarray, windows: np.ndarray, begin: int, end: int) -> Fst:
-    anywhere, last = -2, len(pdfs) - 1
-    states = numbering(begin, anywhere if begin else -1)  # (the next frame, the phone of the frame before it)
-    finals, edges = [], []
+def _unroll(
+    pdfs: np.ndarray, windows: np.ndarray, offsets: np.ndarray, followers: np.ndarray, total: int, begin: int, end: int
+) -> Fst:
+    """A state is the next frame, with the set of phones that the frame before it may have been in."""
+    start, sets = len(pdfs), numbering(-1, -1)  # (a phone, the set of the others); number 0 is the empty set
+    members = 0 if begin else number_of(sets, start, 0)
+    for phone in range(len(pdfs) if begin else 0):
+        if windows[phone, 0] < begin <= windows[phone, 1]:
+            members = number_of(sets, phone, members)
+    states, finals, edges, moves = numbering(begin, members), [], [], [(0, 0)]
     state = 0
     while state < len(states[0]):
-        frame, before = states[0][state]
-        finals.append(0.0 if frame == end and (before == last or end < windows[last, 1]) else np.inf)
-        for previous in range(len(pdfs)) if before == anywhere else range(before, before + 1):
-            if frame == end or (before == anywhere and not windows[previous, 0] < frame <= windows[previous, 1]):
+        frame, members = states[0][state]
+        moves.clear()
+        finals.append(0.0 if frame == end < total else np.inf)
+        while members:
+            previous, members = sets[0][members]
+            if frame == end:
+                finals[-1] = 0.0 if offsets[previous] == offsets[previous + 1] else finals[-1]
                 continue
-            for phone in range(max(previous, 0), min(previous + 1, last) + 1):
+            if previous != start and frame < windows[previous, 1]:
+                _insert(moves, (pdfs[previous, 1] + 1, previous))
+            for phone in followers[offsets[previous] : offsets[previous + 1]]:
                 if windows[phone, 0] <= frame < windows[phone, 1]:
-                    label = pdfs[phone, int(phone == previous)] + 1
-                    edges.append(edge(state, label, label, 0, number_of(states, frame + 1, phone)))
+                    _insert(moves, (pdfs[phone, 0] + 1, phone + 0))
+        for index, (label, phone) in enumerate(moves):
+            members = number_of(sets, phone, members)
+            if index + 1 == len(moves) or moves[index + 1][0] != label:
+                edges.append(edge(state, label, label, 0, number_of(states, frame + 1, members)))
+                members = 0
         state += 1
     return assemble(0, finals, edges)

@@ -66,12 +66,12 @@ def contents(path: StrPath) -> Buffer:
     with suppress(OSError):
         status = os.stat(path)  # noqa: PTH116 (a table asks for each entry, and a Path takes longer than the entry)
         if stat.S_ISREG(status.st_mode):
-            return _contents(path, status.st_ino, status.st_mtime_ns, status.st_size)
+            return _contents(os.fspath(path), status.st_ino, status.st_mtime_ns, status.st_size)
     return read_bytes(Path(path))
 
 
 @lru_cache(maxsize=32)
-def _contents(name: StrPath, inode: int, modified: int, size: int) -> Buffer:
+def _contents(name: str, inode: int, modified: int, size: int) -> Buffer:
     if (path := Path(name)).suffix in (".gz", ".xz") or not size:
         return read_bytes(path)
     with path.open("rb") as stream:
@@ -168,3 +168,10 @@ def write_ark(
     with ark_writer(path, write, scp, binary) as add:
         for key, value in entries:
             add(key, value)
+
+
+def remove_later_jobs(folder: Path, pattern: str, count: int) -> None:
+    """Kaldi's scripts read all of `ali.*.gz` and the like, so those of an earlier run with more jobs must go."""
+    for path in folder.glob(pattern):
+        if (number := path.name.split(".")[1]).isdigit() and int(number) > count:
+            path.unlink()

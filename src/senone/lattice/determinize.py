@@ -9,7 +9,7 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from senone.fst.pairs import number_of, numbering
+from senone.fst.pairs import Numbering, number_of, numbering
 from senone.lattice.lattice import FINAL, Lattice, Weights, append, as_arcs, row, with_room
 from senone.runtime.jit import helper, kernel
 
@@ -36,7 +36,8 @@ def determinize(
 ) -> Lattice:
     """Keeps every word sequence within `beam` of the best, unless the work would take more than `most_bytes`.
 
-    `scale` is that of the acoustic costs. `marks`, one for each arc, tell paths apart as words do. They are how alternative phones are kept.
+    `scale` is that of the acoustic costs. `marks`, one for each arc, tell paths apart as words do. They
+    are how alternative phones are kept.
     """
     if lattice.is_empty:
         return lattice
@@ -82,13 +83,19 @@ def _spell_out(
 
 
 @helper
-def _same(elements: list[_Element], first: int, second: int, scale: float) -> bool:
-    """Whether the elements from `second` to the last have the arcs and costs of those from `first`."""
-    for index in range(len(elements) - second):
-        one, other = elements[first + index], elements[second + index]
-        if one[0] != other[0] or abs(one[1] - other[1]) + scale * abs(one[2] - other[2]) > _SAME_COST:
-            return False
-    return True
+def _find(states: Numbering, key: int, elements: list[_Element], firsts: list[int], new: int, scale: float) -> int:
+    """The state that has the arcs and the costs of the elements from `new` on, or else the next free number."""
+    for attempt in range(len(firsts) + 1):
+        state = number_of(states, key, attempt)
+        if state == len(firsts):
+            break
+        for index in range(len(elements) - new):
+            one, other = elements[firsts[state] + index], elements[new + index]
+            if one[0] != other[0] or abs(one[1] - other[1]) + scale * abs(one[2] - other[2]) > _SAME_COST:
+                break
+        else:
+            break
+    return state
 
 
 @kernel
@@ -167,11 +174,7 @@ def _determinize(
                 key = key * 1_000_003 + transition
 
         if label:
-            attempt = 0
-            while (target := number_of(states, key, attempt)) < len(firsts) and not _same(
-                elements, firsts[target], first, scale
-            ):
-                attempt += 1
+            target = _find(states, key, elements, firsts, first, scale)
             strings = with_room(strings, written + shared)
             rows.append(
                 row(source, target, label & ((1 << _WORD_BITS) - 1), graph, acoustic, written, written + shared)

@@ -14,7 +14,7 @@ from senone.runtime.jit import helper, kernel
 
 _COMPACT, _PLAIN = "compactlattice44", "lattice4"
 _INFINITY = int(np.float32(np.inf).view(np.int32))
-_SOURCE, _TARGET, _WORD, _GRAPH, _ACOUSTIC, _BEGIN, _END = range(7)
+_SOURCE, _TARGET, _WORD, _GRAPH, _ACOUSTIC, _BEGIN, _END = range(_FIELDS := 7)
 
 
 def parse_lattice(reader: Reader) -> Lattice:
@@ -37,9 +37,9 @@ def _parse_binary(reader: Reader) -> tuple[int, int, np.ndarray, np.ndarray]:
         np.frombuffer(reader.data, np.uint8)[reader.position :],
         (header.num_states, header.arc_type == _COMPACT),
     )
-    size, num_arcs, num_ids = _unpack(data, *layout, np.empty((0, len(ARC)), np.int32), np.empty(0, np.int32))
+    size, num_arcs, num_ids = _unpack(data, *layout, np.empty((0, _FIELDS), np.int32), np.empty(0, np.int32))
     reader.view("<i4", size)
-    table, transitions = np.empty((num_arcs, len(ARC)), np.int32), np.empty(num_ids, np.int32)
+    table, transitions = np.empty((num_arcs, _FIELDS), np.int32), np.empty(num_ids, np.int32)
     _unpack(data, *layout, table, transitions)
     return header.start, header.num_states, table.view(ARC)[:, 0], transitions
 
@@ -104,7 +104,7 @@ def put_lattice(out: Writer, lattice: Lattice) -> None:
     is_final[ends[np.diff(arcs["source"][ends], prepend=-1) > 0]] = True
     num_states = last + int(is_final.sum() < len(ends))
     if out.binary:
-        table = arcs.view(np.int32).reshape(-1, len(ARC))
+        table = arcs.view(np.int32).reshape(-1, _FIELDS)
         words = np.empty(5 * num_states + 6 * len(arcs) + lattice.lengths.sum(), np.int32)
         size = _pack(lattice.offsets, table, lattice.transitions, is_final, num_states, words)
         out.foreign(Header("vector", _COMPACT, False, 0 if num_states else FINAL, num_states, 0).pack())

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from senone.errors import SenoneError
-from senone.io.tables import read_ark, write_ark
+from senone.io.tables import read_ark, remove_later_jobs, write_ark
 from senone.io.text import read_integer, write_lines
 from senone.lattice.files import parse_lattice, put_lattice
 from senone.lattice.lattice import Lattice
@@ -29,10 +29,11 @@ def write_lattices(folder: Path, jobs: Iterable[Lattices]) -> None:
     count = 0
     for count, lattices in enumerate(jobs, 1):
         write_ark(folder / f"lat.{count}.gz", lattices, put_lattice)
-    write_lines(folder / "num_jobs", [str(count)])
-    # Kaldi's scripts read `lat.*.gz`, so an earlier run's must not outlive this one. Nor must its scores.
-    for path in folder.glob("lat.*.gz"):
-        if (number := path.name.split(".")[1]).isdigit() and int(number) > count:
-            path.unlink()
-    for path in [*folder.glob("wer_[0-9]*"), *folder.glob("scoring_kaldi/best_wer")]:
-        path.unlink()
+    close_folder(folder, count)
+
+
+def close_folder(folder: Path, num_jobs: int) -> None:
+    """Say how many files there are, and remove what would be taken for a part or a score of them."""
+    write_lines(folder / "num_jobs", [str(num_jobs)])
+    remove_later_jobs(folder, "lat.*.gz", num_jobs)
+    (folder / "scoring_kaldi" / "best_wer").unlink(missing_ok=True)

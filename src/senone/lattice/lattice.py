@@ -93,6 +93,11 @@ class Lattice(NamedTuple):
         place = np.arange(len(arc)) - (np.cumsum(lengths) - lengths)[arc]
         return arc, self.times()[self.arcs["source"]][arc] + place, self.transitions[self.arcs["begin"][arc] + place]
 
+    def tidied(self) -> "Lattice":
+        """Without the transition ids of arcs that have gone, to save memory."""
+        ends = np.cumsum(self.lengths)
+        return self.with_arcs(begin=ends - self.lengths, end=ends)._replace(transitions=self.frames()[2])
+
     def pruned(self, beam: float, weights: Weights) -> "Lattice":
         """Without the arcs that lie on no path within `beam` of the best."""
         if self.is_empty:
@@ -141,7 +146,7 @@ def append(pool: np.ndarray, size: int, values: np.ndarray) -> int:
 
 @kernel
 def _arrange(arcs: np.ndarray, start: int, last: int) -> tuple[np.ndarray, np.ndarray]:
-    """A depth-first walk finishes each state after all that it leads to, so the reverse of that order is topological."""
+    """A depth-first walk finishes each state after all that it leads to, so the reverse order is topological."""
     first, following = np.full(last + 1, -1, np.int32), np.empty(len(arcs), np.int32)
     for index in range(len(arcs) - 1, -1, -1):
         first[arcs[index].source], following[index] = index, first[arcs[index].source]

@@ -1,6 +1,6 @@
 """Word and character error rates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import kaldialign
@@ -50,12 +50,26 @@ class Errors:
         return f"%SER {rate:.2f} [ {self.wrong_sentences} / {self.sentences} ]"
 
 
-def aligned_rows(reference: Sequence[str], hypothesis: Sequence[str]) -> dict[str, str]:
-    """The two in columns, with `***` for a gap, over a row that marks each I, D, S or C(orrect)."""
-    columns = []
+def confusions(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[tuple[str, str, str]]:
+    """What happened at each place of their alignment, with the two words. `***` is a gap."""
     for said, heard in kaldialign.align(reference, hypothesis, _GAP):
-        mark = "I" if said == _GAP else "D" if heard == _GAP else "C" if said == heard else "S"
-        cells = [said.strip() or "***", heard.strip() or "***", mark]
+        kind = (
+            "insertion"
+            if said == _GAP
+            else "deletion"
+            if heard == _GAP
+            else "correct"
+            if said == heard
+            else "substitution"
+        )
+        yield kind, said.strip() or "***", heard.strip() or "***"
+
+
+def aligned_rows(reference: Sequence[str], hypothesis: Sequence[str]) -> dict[str, str]:
+    """The two in columns, over a row that marks each I, D, S or C(orrect)."""
+    columns = []
+    for kind, said, heard in confusions(reference, hypothesis):
+        cells = [said, heard, kind[0].upper()]
         columns.append([cell.ljust(max(map(len, cells))) for cell in cells])
     return {
         name: "  ".join(column[row] for column in columns).rstrip() for row, name in enumerate(("ref", "hyp", "op"))

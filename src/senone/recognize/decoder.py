@@ -58,14 +58,13 @@ class Decoder:
             return [self._part(self.graph.search(scorer, self.options), 0, duration)]
         search, step, parts = Search(self.graph.graph, self.options), self.acoustics.frame_seconds, []
 
-        def ended(first: int) -> bool:
+        def ended(first: int) -> None:
             start = round(first * step, 6)
             length = min(search.num_frames * step, duration - start)
             try:
                 parts.append(self._part(search, start, length))
             except UtteranceError:  # a graph of phrases can run out of paths, and what follows may fit it again
                 parts.append(Part(start, Transcript((), length)))
-            return True
 
         scorer(endpointer := Endpointer(search, self._rules, self._is_silence, step, ended))
         endpointer.finish()

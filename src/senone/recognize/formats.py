@@ -14,14 +14,21 @@ from senone.errors import SenoneError
 from senone.recognize.results import Phone, Transcript, Word
 
 
-def in_recording(utterance: Utterance, transcript: Transcript) -> Transcript:
+def check_times(transcript: Transcript) -> Transcript:
     if any(math.isnan(word.start) for word in transcript.words):
         raise SenoneError("word times need phones/word_boundary.int or phones/align_lexicon.int beside words.txt")
-    return transcript.shifted(utterance.start)
+    return transcript
+
+
+def in_recording(utterance: Utterance, transcript: Transcript) -> Transcript:
+    return check_times(transcript).shifted(utterance.start)
 
 
 def ctm_lines(utterance: Utterance, items: Sequence[Word | Phone]) -> list[str]:
-    place = f"{utterance.recording.id} {(utterance.recording.source.channel or 0) + 1}"
+    return ctm_rows(f"{utterance.recording.id} {(utterance.recording.source.channel or 0) + 1}", items)
+
+
+def ctm_rows(place: str, items: Sequence[Word | Phone]) -> list[str]:
     lines = [f"{place} {item.start:.3f} {item.end - item.start:.3f} {item.text}" for item in items]
     confidences = (getattr(item, "confidence", None) for item in items)
     return [line if sure is None else f"{line} {sure:.3f}" for line, sure in zip(lines, confidences, strict=True)]

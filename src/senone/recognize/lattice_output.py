@@ -9,7 +9,7 @@ from senone.io.output_folder import OutputFolder
 from senone.io.tables import ark_writer
 from senone.io.text import write_lines
 from senone.lattice.files import put_lattice
-from senone.lattice.folders import PART_MARK
+from senone.lattice.folders import PART_MARK, close_folder
 from senone.recognize.model import Model, Result
 
 _CHAIN_ACOUSTIC_SCALE = 10  # so that LM weights around 10 suit every kind of model
@@ -34,7 +34,7 @@ class LatticeOutput:
                             end = start + result.transcript.duration
                             segments.append(f"{key} {result.utterance.recording.id} {start:.3f} {end:.3f}")
                         yield result
-            write_lines(folder / "num_jobs", ["1"])
+            close_folder(folder, 1)
             write_lines(folder / "segments", segments)
             write_lines(folder / "model", [str(model.parts.layout.folder.absolute())])
             copy(model.decoder.graph.folder / "words.txt", folder / "words.txt")

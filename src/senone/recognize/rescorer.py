@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from senone.errors import SenoneError
 from senone.fst.files import read_fst
 from senone.graph.grammar import write_rescoring_model
 from senone.io.cache import cached_file
@@ -10,20 +9,12 @@ from senone.io.files import digest, require_files
 from senone.lang.const_arpa import read_const_arpa
 from senone.lang.dictionary import UNKNOWN
 from senone.lang.ngram import NgramModel
-from senone.lang.symbols import SymbolTable
+from senone.lang.symbols import SymbolTable, check_same_words
 from senone.lang.vocabulary import Vocabulary
 from senone.lattice.lattice import Lattice
 from senone.lattice.rescoring import with_ngrams, without_grammar, word_acceptor
 
 CONST_ARPA = "G.carpa"
-
-
-def check_same_words(first: Path, second: Path) -> None:
-    """Lattices hold words by number, so the second `words.txt` must give the first one's the same numbers."""
-    theirs = SymbolTable.read(second).ids
-    for word, number in SymbolTable.read(first).ids.items():
-        if theirs.get(word) != number:
-            raise SenoneError(f"does not number its words as {first} does: {word} differs", second)
 
 
 class Rescorer:

@@ -49,7 +49,7 @@ def clock(seconds: float) -> str:
 
 @contextmanager
 def progress(task: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function to call with each amount of `total` that is done."""
+    """Yield a function to call with each amount of `total` that is done. A total of 0 is unknown."""
     if _reporting() and sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import Progress
@@ -57,7 +57,7 @@ def progress(task: str, total: float) -> Iterator[Callable[[float], None]]:
         # Results on a piped stdout must not be drawn into the bar's stream.
         bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
         with bar:
-            identity = bar.add_task(task, total=total)
+            identity = bar.add_task(task, total=total or None)
             yield lambda amount: bar.advance(identity, amount)
         return
 

@@ -49,7 +49,7 @@ class EndpointOptions(Options):
         return {name: value for name, value in self if isinstance(value, Rule)}
 
     def patient_rules(self) -> list[Rule]:
-        """For recordings, where nobody waits: a rule on length alone looks for a gap between words, for as long again."""
+        """For recordings, where nobody waits: a rule on length alone waits as long again for a gap between words."""
         rules = []
         for rule in self.named_rules().values():
             if rule.min_trailing_silence:
@@ -63,7 +63,10 @@ class EndpointOptions(Options):
 
 
 class Endpointer:
-    """Stands in for a search. At each endpoint it calls `ended` with the utterance's first frame, then restarts it."""
+    """Stands in for a search. At each endpoint it calls `ended` with the utterance's first frame, then restarts it.
+
+    Without `ended`, it leaves the search as it is at the first endpoint.
+    """
 
     def __init__(
         self,
@@ -71,9 +74,9 @@ class Endpointer:
         rules: list[Rule],
         is_silence: np.ndarray,
         frame_seconds: float,
-        ended: Callable[[int], bool],
+        ended: Callable[[int], None] | None = None,
     ):
-        """`is_silence` is by transition id. `ended` returns whether to go on."""
+        """`is_silence` is by transition id."""
         self._search, self._rules, self._is_silence, self._ended = search, rules, is_silence, ended
         self._seconds, self._tick = frame_seconds, max(1, round(TICK_SECONDS / frame_seconds))
         self._lookback = int(max(rule.min_trailing_silence for rule in rules) / frame_seconds) + 2
@@ -95,8 +98,10 @@ class Endpointer:
                 self.finish()
 
     def finish(self) -> None:
-        if self._search.num_frames:
-            self._listening, self._first = self._ended(self._first), self.num_frames
+        self._listening = self._ended is not None
+        if self._ended and self._search.num_frames:
+            self._ended(self._first)
+            self._first = self.num_frames
             self._search.restart()
 
     def _is_endpoint(self) -> bool:

@@ -7,11 +7,13 @@ from senone.graph.lang import Lang
 from senone.io.text import write_lines
 from senone.runtime.workers import Workers
 from senone.steps.placement import Placement
+from senone.training import alignment_lattices
 from senone.training import gmm_stages as stages
 from senone.training.alignments import read_num_jobs
 from senone.training.dataset import Dataset
 from senone.training.gmm_options import (
     AlignFmllrOptions,
+    AlignLatticeOptions,
     AlignSiOptions,
     DeltasOptions,
     LdaMlltOptions,
@@ -19,12 +21,10 @@ from senone.training.gmm_options import (
     SatOptions,
 )
 
-_DEFAULT_JOBS = 4
-
 
 def _rung(data: Path, lang_dir: Path, out: Path, workers: Workers, num_jobs: int | None) -> stages.Rung:
     lang = Lang(lang_dir)
-    return stages.Rung(Dataset.read(data, lang.vocabulary), lang, out, workers, num_jobs or _DEFAULT_JOBS)
+    return stages.Rung(Dataset.read(data, lang.vocabulary), lang, out, workers, num_jobs or 1)
 
 
 def _report(rung: stages.Rung) -> None:
@@ -36,7 +36,7 @@ def train_mono(
     data: Path, lang: Path, dir: Path, *, options: MonoOptions, workers: Workers, placement: Placement
 ) -> None:
     """Train monophones from a flat start."""
-    stages.train_mono(rung := _rung(data, lang, dir, workers, placement.nj), options)
+    stages.train_mono(rung := _rung(data, lang, dir, workers, placement.num_files), options)
     _report(rung)
 
 
@@ -99,7 +99,7 @@ def align_si(
     placement: Placement,
 ) -> None:
     """Align with the GMM in SRC, without adaptation."""
-    stages.align_si(rung := _rung(data, lang, ali, workers, placement.nj), src, options)
+    stages.align_si(rung := _rung(data, lang, ali, workers, placement.num_files), src, options)
     _report(rung)
 
 
@@ -114,5 +114,20 @@ def align_fmllr(
     placement: Placement,
 ) -> None:
     """Align in two passes with the GMM in SRC, with an fMLLR transform for each speaker."""
-    stages.align_fmllr(rung := _rung(data, lang, ali, workers, placement.nj), src, options)
+    stages.align_fmllr(rung := _rung(data, lang, ali, workers, placement.num_files), src, options)
+    _report(rung)
+
+
+def align_fmllr_lats(
+    data: Path,
+    lang: Path,
+    src: Path,
+    dir: Path,
+    *,
+    options: AlignLatticeOptions,
+    workers: Workers,
+    placement: Placement,
+) -> None:
+    """As align_fmllr, with lattices of the likely pronunciations and pauses beside the alignments."""
+    alignment_lattices.align_fmllr_lats(rung := _rung(data, lang, dir, workers, placement.num_files), src, options)
     _report(rung)

@@ -4,10 +4,9 @@ from pathlib import Path
 
 from senone.errors import SenoneError
 from senone.fst.files import write_fst
-from senone.graph.grammar import grammar_fst, word_labels
+from senone.graph.grammar import grammar_fst, write_rescoring_model
 from senone.graph.lang import Lang
 from senone.io.files import copy
-from senone.lang.const_arpa import write_const_arpa
 from senone.lang.ngram import NgramModel
 from senone.lang.symbols import BACKOFF, SENTENCE_END, SENTENCE_START
 
@@ -25,11 +24,9 @@ def format_lm(lang_dir: Path, arpa_lm: Path, lexicon: Path, out_dir: Path) -> No
 def build_const_arpa_lm(arpa_lm: Path, old_lang_dir: Path, new_lang_dir: Path) -> None:
     """Copy OLD_LANG_DIR to NEW_LANG_DIR, with ARPA_LM as its G.carpa, for rescoring lattices."""
     lang = _lang_with(old_lang_dir, SENTENCE_START, SENTENCE_END)
-    vocabulary, model = lang.vocabulary, NgramModel.read(arpa_lm)
-    labels, ids = word_labels(model, vocabulary), lang.words.ids
+    model = NgramModel.read(arpa_lm)
+    write_rescoring_model(new_lang_dir / _CONST_ARPA, model, lang.vocabulary)
     _copy_lang(old_lang_dir, new_lang_dir, but=(_CONST_ARPA,))
-    path = new_lang_dir / _CONST_ARPA
-    write_const_arpa(path, model, labels, ids[SENTENCE_START], ids[SENTENCE_END], vocabulary.unknown)
 
 
 def _lang_with(folder: Path, *symbols: str) -> Lang:

@@ -27,7 +27,6 @@ from senone.training.alignments import write_alignments
 from senone.training.gmm_options import BeamOptions
 
 _NNET2_CONFIG = "online_nnet2_decoding.conf"
-_DEFAULT_JOBS = 4
 
 
 class PrepareOptions(SelectionOptions):
@@ -132,11 +131,11 @@ def align(
         raise SenoneError("none of its utterances could be aligned", data)
 
     speakers = {speaker: [u.id for u in own] for speaker, own in by_speaker(corpus.utterances).items()}
-    write_alignments(ali, speakers, alignments, {}, placement.nj or _DEFAULT_JOBS)
+    write_alignments(ali, speakers, alignments, {}, placement.num_files)
     for path in (src / "tree", src / name, lang / "phones.txt"):
         copy(path, ali / path.name)
     write_lines(ali / "feature.conf", [line for _, line in read_lines(config) if not line.startswith("--endpoint")])
-    for job, names in enumerate(split_speakers(speakers, placement.nj or _DEFAULT_JOBS), 1):
+    for job, names in enumerate(split_speakers(speakers, placement.num_files), 1):
         keys = [key for speaker in names for key in speakers[speaker]] + list(corpus.skipped if job == 1 else ())
         lines = [f"WARNING skipped {key}: {failed[key]}" for key in keys if key in failed]
         write_lines(

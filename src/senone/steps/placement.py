@@ -6,6 +6,8 @@ from pydantic import Field, field_validator
 
 from senone.options import Options
 
+_DEFAULT_JOBS = 4
+
 
 class Placement(Options):
     jobs: int | None = Field(None, ge=1)
@@ -25,6 +27,10 @@ class Placement(Options):
         if PurePath([*command.split(), "run.pl"][0]).name != "run.pl":
             raise ValueError("only run.pl is supported: steps run on this machine's cores")
         return command
+
+    @property
+    def num_files(self) -> int:
+        return self.nj or _DEFAULT_JOBS
 
     @property
     def most_cores(self) -> int | None:

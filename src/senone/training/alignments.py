@@ -1,17 +1,17 @@
 """Alignment folders: `ali.N.gz`, `trans.N` and `num_jobs`, beside the model that made them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from senone.corpus.splitting import split_speakers
-from senone.errors import SenoneError
+from senone.errors import SenoneError, some
 from senone.hmm.alignment import PhoneSpans, is_path, split_phones
 from senone.hmm.transitions import TransitionModel
 from senone.io.kaldi import Reader, Writer, read_object
-from senone.io.tables import read_ark, write_ark
+from senone.io.tables import read_ark, remove_later_jobs, write_ark
 from senone.io.text import read_integer, write_lines
 
 T = TypeVar("T")
@@ -45,6 +45,24 @@ def read_transforms(folder: Path) -> dict[str, np.ndarray]:
     return read_by_job(folder, "trans.{}", Reader.matrix) if (folder / "trans.1").exists() else {}
 
 
+def required_transforms(folder: Path, speakers: Iterable[str]) -> dict[str, np.ndarray]:
+    transforms = read_by_job(folder, "trans.{}", Reader.matrix)
+    if lacking := [speaker for speaker in speakers if speaker not in transforms]:
+        raise SenoneError(f"has no transforms for these speakers: {some(lacking)}", folder)
+    return transforms
+
+
+def write_transforms(
+    folder: Path, speakers: Mapping[str, Sized], transforms: Mapping[str, np.ndarray], num_jobs: int
+) -> None:
+    jobs = split_speakers(speakers, num_jobs) if transforms else []
+    for job, names in enumerate(jobs, 1):
+        write_ark(
+            folder / f"trans.{job}", ((name, transforms[name].astype(np.float32)) for name in names), Writer.array
+        )
+    remove_later_jobs(folder, "trans.*", len(jobs))
+
+
 def write_alignments(
     folder: Path,
     speakers: Mapping[str, list[str]],
@@ -54,15 +72,9 @@ def write_alignments(
 ) -> None:
     """Each job's files hold the speakers that Kaldi's split of the data gives it."""
     jobs = split_speakers(speakers, num_jobs)
-    # Kaldi's scripts read `ali.*.gz` and any `trans.1`, so an earlier run's must not outlive this one.
-    for path in [*folder.glob("ali.*.gz"), *folder.glob("trans.*")]:
-        number = path.name.split(".")[1]
-        if number.isdigit() and (int(number) > len(jobs) or (path.name.startswith("trans") and not transforms)):
-            path.unlink()
     for job, names in enumerate(jobs, 1):
         keys = sorted(key for name in names for key in speakers[name] if key in alignments)
         write_ark(folder / f"ali.{job}.gz", ((key, alignments[key]) for key in keys), Writer.table_integers)
-        if transforms:
-            entries = ((name, transforms[name].astype(np.float32)) for name in names)
-            write_ark(folder / f"trans.{job}", entries, Writer.array)
+    remove_later_jobs(folder, "ali.*.gz", len(jobs))
+    write_transforms(folder, speakers, transforms, num_jobs)
     write_lines(folder / "num_jobs", [str(len(jobs))])

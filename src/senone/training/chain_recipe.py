@@ -23,12 +23,14 @@ from senone.nnet.forward_backward import initial_probabilities
 from senone.nnet.xconfig import Xconfig
 from senone.options import write_config
 from senone.recognize.online_setup import VOSK_IVECTORS
-from senone.training.alignments import read_phone_spans
+from senone.training.alignment_lattices import read_phone_graphs, write_alignment_lattices
+from senone.training.alignments import read_transforms
 from senone.training.chain_examples import ChainExamples, Take
 from senone.training.chain_options import ChainOptions
 from senone.training.chain_tree import ChainTreeOptions, build_chain_tree
 from senone.training.dataset import Dataset
 from senone.training.features import Perturbation, store_features, stored_features
+from senone.training.gmm_options import AlignLatticeOptions
 from senone.training.gmm_stages import Rung
 from senone.training.ivector_stages import (
     ExtractorOptions,
@@ -46,6 +48,7 @@ from senone.training.workspace import Output
 SUBSAMPLING = 3
 VERSIONS = tuple(Perturbation(speed, random_volume=True) for speed in (1.0, 0.9, 1.1))
 
+_LATTICES = AlignLatticeOptions()
 _PSEUDO_SPEAKER_UTTERANCES = 2
 _PHONE_LM_WORDS = 50_000
 _EXTRACTOR_FRAMES = 2_000_000
@@ -77,8 +80,15 @@ class ChainRecipe:
             lambda out: build_chain_tree(Rung(run.data, run.lang, out, run.workers), gmm.folder, tree_options),
             *(run.data_key, gmm, tree_options),
         )
-        settings = options, self.epochs, self.width, [utterance.id for utterance in run.held_out]
+        self.lattices = run.stage("lattices", self._align, run.data_key, gmm, _LATTICES)
+        settings = self.lattices, options, self.epochs, self.width, [utterance.id for utterance in run.held_out]
         self.network = run.stage("network", self._train_network, self.inputs, self.extractor, self.tree, gmm, *settings)
+
+    def _align(self, out: Path) -> None:
+        rung = Rung(self.run.data, self.run.lang, out, self.run.workers)
+        model = rung.read_model(self.gmm.folder)
+        rung.corpus.load_frames(model.front_end, read_transforms(self.gmm.folder))
+        write_alignment_lattices(rung, model, _LATTICES)
 
     def _store_hires(self, out: Path) -> None:
         store_features(self.run.corpus.utterances, out, self.mfcc, self.run.workers, VERSIONS)
@@ -119,11 +129,10 @@ class ChainRecipe:
             Table.from_ark(self.inputs / name, Reader.stored_array) for name in ("feats.ark", "ivectors.ark")
         )
         takes: dict[str, list[Take]] = {}
-        for name, spans in read_phone_spans(self.gmm.folder).items():
+        tolerances = options.left_tolerance, options.right_tolerance
+        for name, phones in read_phone_graphs(self.lattices.folder, self.gmm / "final.mdl"):
             for key in (version.name(name) for version in VERSIONS if version.name(name) in features):
-                stretched = spans.rescaled(features.num_rows(key))
-                tolerances = options.left_tolerance, options.right_tolerance
-                if supervision := stretched and Supervision.of(stretched, tree, SUBSAMPLING, *tolerances):
+                if supervision := Supervision.of(phones, features.num_rows(key), tree, SUBSAMPLING, *tolerances):
                     takes.setdefault(name, []).append(Take(key, supervision))
         held_out = [takes.pop(utterance.id) for utterance in self.run.held_out if utterance.id in takes]
         denominator = read_fst(self.tree / "den.fst")

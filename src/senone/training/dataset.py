@@ -114,6 +114,9 @@ class Dataset:
     def speakers(self) -> dict[str, list[Item]]:
         return {name: list(items) for name, items in groupby(self.items, lambda item: item.speaker)}
 
+    def ids_by_speaker(self) -> dict[str, list[str]]:
+        return {name: [item.id for item in items] for name, items in self.speakers().items()}
+
     def shards(self) -> list[list[Item]]:
         """Runs of utterances whose sizes depend on the data alone."""
         size = np.clip(self.num_frames / _SHARDS, _FEWEST_SHARD_FRAMES, _MOST_SHARD_FRAMES)

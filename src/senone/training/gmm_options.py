@@ -40,6 +40,19 @@ class AlignFmllrOptions(AlignSiOptions):
     fmllr_update_type: Literal["full"] = "full"
 
 
+class AlignLatticeOptions(AlignFmllrOptions):
+    acoustic_scale: float = Field(0.1, gt=0)
+    final_beam: float = Field(20, gt=0)
+    """Of the lattices."""
+    max_active: int = Field(7000, gt=0)
+    generate_ali_from_lats: bool = True
+    """The alignments cost nothing, so they are always written."""
+
+    def alignment(self) -> AlignOptions:
+        stated = self.scale_opts.model_dump(exclude_unset=True)
+        return super().alignment().but(**{"acoustic_scale": self.acoustic_scale} | stated)
+
+
 class GmmOptions(AlignSiOptions):
     num_iters: int = Field(35, ge=1)
     max_iter_inc: int = Field(25, ge=1)

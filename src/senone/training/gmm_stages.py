@@ -10,6 +10,7 @@ from senone.errors import SenoneError
 from senone.gmm.estimation import single_gaussians, split
 from senone.gmm.front_end import FrontEnd
 from senone.gmm.lda import LdaStats
+from senone.gmm.mixtures import Mixtures
 from senone.gmm.model import GmmModel
 from senone.graph.lang import Lang
 from senone.hmm.alignment import convert
@@ -70,17 +71,22 @@ class Rung:
     def speech_weights(self, model: GmmModel, silence_weight: float = 0) -> np.ndarray:
         return model.transitions.weights_of(self.lang.phone_list("silence"), silence_weight)
 
-    def align(self, model: GmmModel, options: AlignSiOptions, first_pass: bool = False) -> None:
-        mixtures = (first_pass and model.unadapted) or model.mixtures
+    def boosted(self, model: GmmModel, mixtures: Mixtures, options: AlignSiOptions) -> Mixtures:
         pauses = model.transitions.pdf[np.isin(model.transitions.phone, self.lang.phone_list("optional_silence"))]
-        boosted = mixtures.boosted(pauses, options.boost_silence) if options.boost_silence != 1 else mixtures
-        self.failed = self.corpus.align(self.lang.lexicon, model, boosted, options.alignment())
+        return mixtures.boosted(pauses, options.boost_silence) if options.boost_silence != 1 else mixtures
 
-    def align_adapted(self, model: GmmModel, options: AlignSiOptions) -> GmmModel:
-        """Align without adaptation, estimate each speaker's transform from that, and align again."""
+    def align(self, model: GmmModel, options: AlignSiOptions, first_pass: bool = False) -> None:
+        mixtures = self.boosted(model, (first_pass and model.unadapted) or model.mixtures, options)
+        self.failed = self.corpus.align(self.lang.lexicon, model, mixtures, options.alignment())
+
+    def adapt(self, model: GmmModel, options: AlignSiOptions) -> None:
+        """Align without adaptation, and estimate each speaker's transform from that."""
         self.corpus.load_frames(model.front_end)
         self.align(model, options, first_pass=True)
         self.corpus.adapt(model, model.mixtures, self.speech_weights(model))
+
+    def align_adapted(self, model: GmmModel, options: AlignSiOptions) -> GmmModel:
+        self.adapt(model, options)
         self.align(model, options)
         return model
 
@@ -146,8 +152,7 @@ class Rung:
         )
         write_array(self.out / "final.occs", counts.astype(np.float32))
         write_lines(self.out / "skipped", (f"{name} {reason}" for name, reason in self.failed.items()))
-        speakers = {name: [item.id for item in items] for name, items in corpus.data.speakers().items()}
-        write_alignments(self.out, speakers, alignments, corpus.transforms, self.num_jobs)
+        write_alignments(self.out, corpus.data.ids_by_speaker(), alignments, corpus.transforms, self.num_jobs)
 
 
 def tree_for(

@@ -1,0 +1,45 @@
+"""Counting what a command did, and reporting what it could not do."""
+
+from collections.abc import Iterable, Iterator
+
+from senone.corpus.corpus import Utterance, report_skipped
+from senone.errors import SenoneError, UtteranceError
+from senone.recognize.model import Result
+from senone.recognize.results import Transcript
+from senone.runtime.progress import log
+
+
+class Tally:
+    """Passes on the results that succeeded, and keeps the reasons for the rest."""
+
+    def __init__(self, skipped: dict[str, str]):
+        self.done, self.skipped, self._last = 0, dict(skipped), ""
+
+    def successes(self, results: Iterable[Result]) -> Iterator[tuple[Utterance, Transcript]]:
+        for utterance, transcript, _ in results:
+            if isinstance(transcript, UtteranceError):
+                is_piece = utterance.id == self._last or utterance.id in self.skipped
+                self.skipped[f"{utterance.id} from {utterance.start:g} s" if is_piece else utterance.id] = str(
+                    transcript
+                )
+            else:
+                self.done, self._last = self.done + (utterance.id != self._last), utterance.id
+                yield utterance, transcript
+
+    def report(self, verb: str) -> None:
+        """It is an error only if nothing at all was done."""
+        if not self.done and len(self.skipped) == 1:
+            raise SenoneError(": ".join(*self.skipped.items()))
+        report_skipped(self.skipped)
+        if not self.done:
+            raise SenoneError(f"none of the {len(self.skipped)} utterances could be {verb}")
+        if self.skipped:
+            log.warning(
+                "%s %d of %d utterances; %d were skipped",
+                verb,
+                self.done,
+                self.done + len(self.skipped),
+                len(self.skipped),
+            )
+        elif self.done > 1:
+            log.info("%s %d utterances", verb, self.done)

@@ -1,0 +1,95 @@
+"""Steps that give a folder of lattices another language model."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from senone.errors import SenoneError
+from senone.fst.files import read_fst
+from senone.fst.fst import Fst
+from senone.fst.sharing import on_grid, share_beginnings
+from senone.fst.trimming import with_only
+from senone.graph.lang import Lang
+from senone.hmm.transitions import TransitionModel
+from senone.io.kaldi import read_object
+from senone.lang.symbols import check_phones_compatible, check_same_words
+from senone.lattice.folders import lattice_files, read_lattices
+from senone.lattice.lattice import Lattice
+from senone.lattice.rescoring import relexicalised, with_grammar, without_grammar, word_acceptor
+from senone.recognize.rescorer import CONST_ARPA, Rescorer
+from senone.runtime.progress import log
+from senone.runtime.workers import Workers
+from senone.steps.decode_folder import Outcome, attempt, source_of, write_jobs
+from senone.steps.scoring import ScoredOptions, score_if_asked
+
+
+class RescoreOptions(ScoredOptions):
+    mode: int = Field(4, ge=3, le=4)
+    """3 takes out the old LM's costs; 4 makes all graph costs anew."""
+    self_loop_scale: float = 0.1
+
+
+class ConstArpaOptions(ScoredOptions):
+    stage: int = 1
+
+
+def _rescore(source: Path, out: Path, change: Callable[[Lattice], Lattice], workers: Workers) -> None:
+    def changed(entry: tuple[str, Lattice]) -> Outcome:
+        return attempt(entry[0], partial(change, entry[1]))
+
+    if source.resolve() == out.resolve():
+        raise SenoneError("the lattices must go to another folder than they come from", out)
+    write_jobs(out, (workers.map(changed, read_lattices(path)) for path in lattice_files(source)), 0, "rescorelm")
+
+
+def _pronunciation_tree(lang: Lang) -> Fst:
+    lexicon = lang.unambiguous_lexicon()
+    tree = share_beginnings(on_grid(with_only(lexicon, lexicon.arcs["olabel"] != lang.backoff)))
+    phones = tree.arcs["ilabel"]
+    return tree.with_arcs(ilabel=np.where(np.isin(phones, lang.phone_list("disambig")), 0, phones)).sorted_by("ilabel")
+
+
+def lmrescore(
+    old_lang: Path,
+    new_lang: Path,
+    data: Path,
+    in_dir: Path,
+    out_dir: Path,
+    *,
+    options: RescoreOptions,
+    workers: Workers,
+) -> None:
+    """Give the lattices in IN_DIR the G.fst of NEW_LANG, and in mode 4 its lexicon too, and score them."""
+    grammar = word_acceptor(read_fst(new_lang / "G.fst"))
+    if options.mode == 3:
+        check_same_words(old_lang / "words.txt", new_lang / "words.txt")
+        bare = partial(without_grammar, grammar=word_acceptor(read_fst(old_lang / "G.fst")))
+    else:
+        check_phones_compatible(old_lang / "phones.txt", new_lang / "phones.txt")
+        model = read_object(source_of(in_dir) / "final.mdl", TransitionModel.read)
+        if model.topology.has_loop_pdfs and "self_loop_scale" not in options.model_fields_set:
+            log.warning("this is a chain model, so it needs --self-loop-scale 1.0")
+        lexicon = _pronunciation_tree(Lang(new_lang))
+        bare = partial(relexicalised, lexicon=lexicon, model=model, self_loop_scale=options.self_loop_scale)
+    _rescore(in_dir, out_dir, lambda lattice: with_grammar(bare(lattice), grammar), workers)
+    score_if_asked(data, new_lang, out_dir, options, workers)
+
+
+def lmrescore_const_arpa(
+    old_lang: Path,
+    new_lang: Path,
+    data: Path,
+    in_dir: Path,
+    out_dir: Path,
+    *,
+    options: ConstArpaOptions,
+    workers: Workers,
+) -> None:
+    """Give the lattices in IN_DIR the G.carpa of NEW_LANG in place of the G.fst of OLD_LANG, and score them."""
+    if options.stage <= 1:
+        _rescore(in_dir, out_dir, Rescorer(old_lang / "G.fst", new_lang / CONST_ARPA, old_lang / "words.txt"), workers)
+    if options.stage <= 2:
+        score_if_asked(data, new_lang, out_dir, options, workers)
