@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from senone.runtime.jit import helper
+from senone.runtime.jit import lean_helper
 from senone.runtime.lanes import WIDTH, Lanes, load, splat, store
 
 Complex = tuple[Lanes, Lanes]
@@ -37,23 +37,23 @@ class FourierPlan(NamedTuple):
         return cls(np.array(radices, np.int64), roots.view(np.float32).reshape(size, 2), places.copy())
 
 
-@helper
+@lean_helper
 def _get(values: np.ndarray, index: int) -> Complex:
     return load(values, 2 * WIDTH * index), load(values, 2 * WIDTH * index + WIDTH)
 
 
-@helper
+@lean_helper
 def _put(values: np.ndarray, index: int, value: Complex) -> None:
     store(values, 2 * WIDTH * index, value[0])
     store(values, 2 * WIDTH * index + WIDTH, value[1])
 
 
-@helper
+@lean_helper
 def _turn(real: Lanes, imaginary: Lanes, roots: np.ndarray, k: int) -> Complex:
     return real * roots[k, 0] - imaginary * roots[k, 1], real * roots[k, 1] + imaginary * roots[k, 0]
 
 
-@helper
+@lean_helper
 def _butterfly_of_four(z: np.ndarray, first: int, gap: int, roots: np.ndarray, k: int) -> None:
     (ar, ai), (cr, ci) = _get(z, first), _get(z, first + 2 * gap)
     (br, bi), (dr, di) = _get(z, first + gap), _get(z, first + 3 * gap)
@@ -65,7 +65,7 @@ def _butterfly_of_four(z: np.ndarray, first: int, gap: int, roots: np.ndarray, k
     _put(z, first + 3 * gap, _turn(cr - di, ci + dr, roots, 3 * k))
 
 
-@helper
+@lean_helper
 def _butterfly(z: np.ndarray, first: int, gap: int, roots: np.ndarray, k: int, radix: int, held: np.ndarray) -> None:
     for term in range(radix):
         _put(held, term, _get(z, first + term * gap))
@@ -78,7 +78,7 @@ def _butterfly(z: np.ndarray, first: int, gap: int, roots: np.ndarray, k: int, r
         _put(z, first + out * gap, (real, imaginary))
 
 
-@helper
+@lean_helper
 def power_spectra(frames: np.ndarray, plan: FourierPlan, out: np.ndarray) -> None:
     """From `frames` [N, WIDTH], which is overwritten, into the first N / 2 rows of `out` [N, WIDTH]."""
     radices, roots, places = plan

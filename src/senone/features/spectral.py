@@ -14,7 +14,7 @@ from senone.features.fourier import FourierPlan, power_spectra
 from senone.features.options import FbankOptions, FeatureOptions, MfccOptions
 from senone.features.stream import join, run
 from senone.runtime import lanes
-from senone.runtime.jit import helper, kernel
+from senone.runtime.jit import kernel, lean_helper
 from senone.runtime.lanes import WIDTH
 
 _FLOOR = np.finfo(np.float32).eps  # keeps digital silence finite
@@ -134,7 +134,7 @@ def _add_cyclic(samples: np.ndarray, noise: np.ndarray, phase: int) -> None:
         samples, phase = samples[len(part) :], 0
 
 
-@helper
+@lean_helper
 def _cut(
     by_phase: np.ndarray, places: np.ndarray, remove_dc: bool, emphasis: float, window: np.ndarray, frames: np.ndarray
 ) -> tuple[lanes.Lanes, lanes.Lanes]:
@@ -154,7 +154,7 @@ def _cut(
     return raw, windowed
 
 
-@helper
+@lean_helper
 def _weighted(weights: np.ndarray, rows: np.ndarray, begin: int, end: int) -> lanes.Lanes:
     even = odd = lanes.splat(0)
     for k in range(begin, end):

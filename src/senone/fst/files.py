@@ -9,7 +9,7 @@ import numpy as np
 from senone.fst.fst import ARC, Fst, from_columns, from_edges
 from senone.io.files import open_output
 from senone.io.kaldi import Reader, Writer
-from senone.io.tables import contents
+from senone.io.tables import unshared_contents
 from senone.runtime.jit import kernel
 
 MAGIC = struct.pack("<i", 2125659606)
@@ -65,7 +65,7 @@ def _skip_symbols(reader: Reader) -> None:
 
 
 def read_fst(path: Path) -> Fst:
-    return Reader(contents(path), path).parse(parse_fst)
+    return Reader(unshared_contents(path), path).parse(parse_fst)
 
 
 def parse_fst(reader: Reader) -> Fst:

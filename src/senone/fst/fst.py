@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from senone.runtime.jit import helper, kernel
+from senone.runtime.jit import helper, kernel, lean_helper
 
 ARC = np.dtype([("ilabel", "<i4"), ("olabel", "<i4"), ("weight", "<f4"), ("target", "<i4")])
 
@@ -99,7 +99,7 @@ def assemble(start: int, finals: list[float], edges: list[Edge]) -> Fst:
     return Fst(np.int64(start), costs, offsets[:-1], arcs)
 
 
-@helper
+@lean_helper
 def first_arc(arcs: np.ndarray, begin: int, end: int, label: int, by_output: bool) -> int:
     """The first of some sorted arcs whose label is not below `label`."""
     while begin < end:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from senone.runtime.jit import helper, kernel, summing_helper, summing_kernel
+from senone.runtime.jit import kernel, lean_helper, summing_helper, summing_kernel
 from senone.runtime.lanes import WIDTH, Lanes, load, splat, store
 
 _MOST_STEPS = 15
@@ -31,7 +31,7 @@ def best_gaussians(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
     return chosen, shares
 
 
-@helper
+@lean_helper
 def prune(shares: np.ndarray, min_post: float) -> tuple[int, float]:
     """How many of a frame's sorted `shares` are at least `min_post` of those that count, and their sum."""
     count, total = 1, np.float64(shares[0])
@@ -43,7 +43,7 @@ def prune(shares: np.ndarray, min_post: float) -> tuple[int, float]:
     return count, total
 
 
-@helper
+@lean_helper
 def _mix(weights: np.ndarray, rows: np.ndarray, first: int, width: int) -> Lanes:
     """The sum of lanes at flat position `first` of `rows` and `width` apart, times `weights`."""
     even = odd = splat(0)
@@ -60,7 +60,7 @@ def _dot(one: np.ndarray, other: np.ndarray) -> float:
     return total
 
 
-@helper
+@lean_helper
 def _solve(quadratic: np.ndarray, linear: np.ndarray, prior: float, x: np.ndarray, work: np.ndarray) -> None:
     """Improve x in (quadratic + prior I) x = linear, by conjugate gradients."""
     (dim, width), residual, direction, product = quadratic.shape, work[0], work[1], work[2]

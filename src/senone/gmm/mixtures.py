@@ -15,7 +15,7 @@ import numpy as np
 from senone.errors import SenoneError
 from senone.io.kaldi import Reader, Writer
 from senone.runtime import lanes
-from senone.runtime.jit import helper, kernel
+from senone.runtime.jit import lean_helper, lean_kernel
 from senone.runtime.lanes import WIDTH
 
 BLOCK = 2 * WIDTH
@@ -28,8 +28,8 @@ class Gaussians(NamedTuple):
     offsets: np.ndarray
     constants: np.ndarray
     linear: np.ndarray
-    most: int
-    """In any one pdf."""
+    scratch: np.ndarray
+    """A row for each of [x, x²] over a block of frames, and then one for each of a pdf's Gaussians."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +67,19 @@ class Mixtures:
             raise SenoneError(f"the features have dimension {frames.shape[1]}, but the model's have {self.dim}")
 
     @cached_property
+    def _most(self) -> int:
+        return int(np.diff(self.offsets).max())
+
     def gaussians(self) -> Gaussians:
-        return Gaussians(self.offsets, self.constants, self.linear, int(np.diff(self.offsets).max()))
+        """For one thread."""
+        scratch = np.zeros((2 * self.dim + self._most + 1, BLOCK), np.float32)
+        return Gaussians(self.offsets, self.constants, self.linear, scratch)
 
     def score(self, frames: np.ndarray) -> np.ndarray:
         """Log-likelihoods [frames, pdfs]."""
         self.check_frames(frames)
         out = np.empty((len(frames), self.num_pdfs), np.float32)
-        _score(self.gaussians, frames, out)
+        _score(self.gaussians(), frames, out)
         return out
 
     def apart(self) -> "Mixtures":
@@ -133,13 +138,7 @@ class Mixtures:
             out.token("</DiagGMM>").newline()
 
 
-@helper
-def scratch_for(gaussians: Gaussians) -> np.ndarray:
-    """A row for each of [x, x²] over a block of frames, and then one for each Gaussian's scores."""
-    return np.zeros((gaussians.linear.shape[1] + gaussians.most + 1, BLOCK), np.float32)
-
-
-@helper
+@lean_helper
 def load_block(frames: np.ndarray, scratch: np.ndarray) -> None:
     dim = frames.shape[1]
     for t in range(len(frames)):
@@ -147,10 +146,10 @@ def load_block(frames: np.ndarray, scratch: np.ndarray) -> None:
             scratch[d, t], scratch[dim + d, t] = frames[t, d], frames[t, d] * frames[t, d]
 
 
-@helper
-def score_pdf(gaussians: Gaussians, pdf: int, scratch: np.ndarray, out: np.ndarray) -> None:
+@lean_helper
+def score_pdf(gaussians: Gaussians, pdf: int, out: np.ndarray) -> None:
     """Fill a column of `out`: a matrix product with the frames in the lanes, then a log-sum-exp over the Gaussians."""
-    offsets, constants, linear, _ = gaussians
+    offsets, constants, linear, scratch = gaussians
     begin, size, each = offsets[pdf], offsets[pdf + 1] - offsets[pdf], linear.shape[1] * BLOCK
     # Two Gaussians at a time give the processor enough independent sums to stay busy.
     for g in range(0, size, 2):
@@ -174,11 +173,10 @@ def score_pdf(gaussians: Gaussians, pdf: int, scratch: np.ndarray, out: np.ndarr
         out[t, pdf] = scratch[linear.shape[1], t]
 
 
-@kernel
+@lean_kernel
 def _score(gaussians: Gaussians, frames: np.ndarray, out: np.ndarray) -> None:
-    scratch = scratch_for(gaussians)
     for first in range(0, len(frames), BLOCK):
-        load_block(frames[first : first + BLOCK], scratch)
+        load_block(frames[first : first + BLOCK], gaussians.scratch)
         rows = out[first : first + BLOCK]
         for pdf in range(out.shape[1]):
-            score_pdf(gaussians, pdf, scratch, rows)
+            score_pdf(gaussians, pdf, rows)

@@ -72,7 +72,12 @@ def contents(path: StrPath) -> Buffer:
 
 @lru_cache(maxsize=32)
 def _contents(name: str, inode: int, modified: int, size: int) -> Buffer:
-    if (path := Path(name)).suffix in (".gz", ".xz") or not size:
+    return unshared_contents(Path(name))
+
+
+def unshared_contents(path: Path) -> Buffer:
+    """As `contents`, for a file that is read once: its pages stop counting as memory when the buffer goes."""
+    if path.suffix in (".gz", ".xz") or not path.is_file() or not path.stat().st_size:
         return read_bytes(path)
     with path.open("rb") as stream:
         return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)

@@ -20,7 +20,7 @@ from senone.io.files import open_output, require_files
 from senone.io.kaldi import Reader, Writer
 from senone.lang.arpa import END, START
 from senone.lang.ngram import HIGHEST_ORDER, NgramModel
-from senone.runtime.jit import helper
+from senone.runtime.jit import lean_helper
 
 ROOT = 0
 """The node of the empty history."""
@@ -44,20 +44,20 @@ class ConstArpa(NamedTuple):
     order: int
 
 
-@helper
+@lean_helper
 def _is_node(lm: ConstArpa, node: int) -> bool:
     """Whether all of the node lies within the array. Checking each use spares reading the whole file first."""
     room = len(lm.cells) - _HEAD + 1
     return 0 < node <= room and 0 <= lm.cells[node + 1] <= (room - node) >> 1
 
 
-@helper
+@lean_helper
 def _cost(lm: ConstArpa, cell: int) -> float:
     cost = -np.float64(lm.reals[cell])
     return cost if abs(cost) < _HIGHEST_COST else _HIGHEST_COST
 
 
-@helper
+@lean_helper
 def _link_cell(lm: ConstArpa, node: int, word: int) -> int:
     """The cell that holds the link from `node` to its child `word`, or -1."""
     first = node - 1 + _HEAD
@@ -74,7 +74,7 @@ def _link_cell(lm: ConstArpa, node: int, word: int) -> int:
     return -1
 
 
-@helper
+@lean_helper
 def lookup(lm: ConstArpa, node: int, word: int) -> tuple[bool, float, int]:
     """Whether the n-gram of `node`'s history and `word` is listed, its cost, and its own node as a history.
 
@@ -102,7 +102,7 @@ def lookup(lm: ConstArpa, node: int, word: int) -> tuple[bool, float, int]:
     return True, _cost(lm, child - 1), history
 
 
-@helper
+@lean_helper
 def backoff_cost(lm: ConstArpa, node: int) -> float:
     """The cost of forgetting the first word of `node`'s history: 0 for the root, and for -1."""
     return _cost(lm, node) if _is_node(lm, node) else 0.0

@@ -10,7 +10,7 @@ import numpy as np
 from senone.fst.files import MAGIC, Header
 from senone.io.kaldi import Reader, Writer
 from senone.lattice.lattice import ARC, FINAL, Lattice, append
-from senone.runtime.jit import helper, kernel
+from senone.runtime.jit import lean_helper, lean_kernel
 
 _COMPACT, _PLAIN = "compactlattice44", "lattice4"
 _INFINITY = int(np.float32(np.inf).view(np.int32))
@@ -44,14 +44,14 @@ def _parse_binary(reader: Reader) -> tuple[int, int, np.ndarray, np.ndarray]:
     return header.start, header.num_states, table.view(ARC)[:, 0], transitions
 
 
-@helper
+@lean_helper
 def _word(data: np.ndarray, index: int) -> int:
     """Entries of an archive start at any byte."""
     part = data[4 * index :]
     return np.int32(part[0] | part[1] << 8 | part[2] << 16 | part[3] << 24) if len(part) >= 4 else np.int32(-1)
 
 
-@kernel
+@lean_kernel
 def _unpack(
     data: np.ndarray, num_states: int, compact: bool, table: np.ndarray, ids: np.ndarray
 ) -> tuple[int, int, int]:
@@ -117,13 +117,13 @@ def put_lattice(out: Writer, lattice: Lattice) -> None:
     out.raw("\n".join([*lines, *[str(last)] * (num_states - last), "", ""]).encode())
 
 
-@helper
+@lean_helper
 def _put_weight(arc: np.ndarray, ids: np.ndarray, out: np.ndarray, place: int) -> int:
     out[place], out[place + 1], out[place + 2] = arc[_GRAPH], arc[_ACOUSTIC], arc[_END] - arc[_BEGIN]
     return append(out, place + 3, ids[arc[_BEGIN] : arc[_END]])
 
 
-@kernel
+@lean_kernel
 def _pack(
     offsets: np.ndarray, table: np.ndarray, ids: np.ndarray, is_final: np.ndarray, num_states: int, out: np.ndarray
 ) -> int:

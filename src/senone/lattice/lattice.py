@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from senone.runtime.jit import helper, kernel
+from senone.runtime.jit import helper, kernel, lean_helper
 
 FINAL = -1
 """The last state, while a lattice is being built."""
@@ -136,7 +136,7 @@ def with_room(pool: np.ndarray, size: int) -> np.ndarray:
     return larger
 
 
-@helper
+@lean_helper
 def append(pool: np.ndarray, size: int, values: np.ndarray) -> int:
     """Put `values` after the first `size` places of `pool`, which has room, and return the new size."""
     for index in range(len(values)):

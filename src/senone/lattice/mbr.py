@@ -11,7 +11,7 @@ import numpy as np
 
 from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.paths import best_arcs
-from senone.runtime.jit import helper, kernel
+from senone.runtime.jit import kernel, lean_helper
 
 _MATCH, _INSERT, _DELETE = range(3)
 _INSERTION = 1 + 1e-5  # so that, in a tie, a word goes into a gap, where it is counted
@@ -43,7 +43,7 @@ def consensus(lattice: Lattice, weights: Weights, improve: bool) -> Consensus:
     return Consensus(vocabulary[places[1::2]], own[1::2].clip(max=1), strongest[1::2])
 
 
-@helper
+@lean_helper
 def _along(before: np.ndarray, label: int, places: np.ndarray, after: np.ndarray, moves: np.ndarray) -> None:
     """The distances to each beginning of the hypothesis after an arc, from those before it."""
     insertion = _INSERTION if label else 0.0

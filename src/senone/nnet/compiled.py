@@ -1,14 +1,14 @@
 """A model file's network, compiled on demand. The ONNX models are cached, so a later run lowers nothing."""
 
-import hashlib
 from functools import cached_property
 from pathlib import Path
 
 from senone.errors import SenoneError
 from senone.hmm.transitions import TransitionModel
 from senone.io.cache import cached
-from senone.io.files import read_bytes
-from senone.io.kaldi import Reader
+from senone.io.files import digest
+from senone.io.kaldi import Reader, read_object
+from senone.io.tables import unshared_contents
 from senone.nnet.files import NetworkModel
 from senone.nnet.inference import CompiledNetwork
 from senone.nnet.lowering import lower
@@ -19,8 +19,7 @@ _CHAIN_SUBSAMPLING = 3
 
 class NetworkFile:
     def __init__(self, path: Path):
-        self.path, self._content = path, read_bytes(path)
-        reader = Reader(self._content, path)
+        self.path, reader = path, Reader(unshared_contents(path), path)
         self.transitions, follower = reader.parse(lambda reader: (TransitionModel.read(reader), reader.peek()))
         self.nnet2 = follower == "<Nnet>"
         self.is_network = follower in ("<Nnet>", "<Nnet3>")
@@ -32,14 +31,9 @@ class NetworkFile:
         return _CHAIN_SUBSAMPLING if self.transitions.topology.has_loop_pdfs else 1
 
     @cached_property
-    def model(self) -> NetworkModel:
-        return Reader(self._content, self.path).parse(NetworkModel.read)
-
-    @cached_property
     def _digest(self) -> str:
         """Of the model, and of the code that compiles it."""
-        sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-        return " ".join(hashlib.sha256(content).hexdigest() for content in (self._content, b"".join(sources)))
+        return " ".join(map(digest, [self.path, *sorted(Path(__file__).parent.glob("*.py"))]))
 
     def compiled(self, stride: int, extra_left: int = 0, extra_right: int = 0) -> CompiledNetwork:
         """A network whose outputs are log-likelihoods, up to a constant for each frame."""
@@ -48,7 +42,7 @@ class NetworkFile:
         def export() -> bytes:
             from senone.nnet.onnx_export import export
 
-            model = self.model
+            model = read_object(self.path, NetworkModel.read)
             try:
                 return export(make_plan(lower(model.network, probabilities=model.nnet2, priors=model.priors), *request))
             except SenoneError as error:

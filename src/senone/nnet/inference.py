@@ -44,6 +44,7 @@ class CompiledNetwork:
         options.log_severity_level = 3
         options.enable_mem_pattern = False  # it would keep a pattern for each length of chunk
         self._session = onnxruntime.InferenceSession(exported, options, providers=["CPUExecutionProvider"])
+        self._session._model_bytes = None  # a second copy of the weights, which only a change of provider would need
         self.layout = layout = Layout(**json.loads(self._session.get_modelmeta().custom_metadata_map["layout"]))
         if set(layout.inputs) - {SIDE_INPUT, PRESENT} != {"input"}:
             raise SenoneError(f"the network's inputs must be input and maybe {SIDE_INPUT}, not {list(layout.inputs)}")

@@ -18,13 +18,13 @@ from torch import Tensor
 
 from senone.nnet.primitives import Op
 from senone.nnet.torch_backend import TorchNetwork
-from senone.runtime.jit import helper, summing_kernel
+from senone.runtime.jit import lean_helper, summing_kernel
 from senone.runtime.lanes import WIDTH, load, store
 
 _PIVOTS = 4
 
 
-@helper
+@lean_helper
 def _invert(a: np.ndarray) -> None:
     """Gauss-Jordan in place, a few pivots at a time, so that each pass over the matrix does several products."""
     size = len(a)

@@ -15,7 +15,7 @@ from senone.recognize.online_setup import OnlineSetup
 from senone.search.endpoints import TICK_SECONDS
 from senone.search.search import Listener
 
-_TICKS_AT_ONCE = 64
+_TICKS_AT_ONCE = 24
 
 
 class NetworkAcoustics(Acoustics):

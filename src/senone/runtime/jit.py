@@ -28,6 +28,10 @@ def _cached(function: Function, **options: Any) -> Function:
     return cast(Function, compiled)
 
 
+def _inlined(function: Function, **options: Any) -> Function:
+    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_COMMON, **options)(function))
+
+
 def kernel(function: Function) -> Function:
     """A compiled function that Python calls. It checks no index: its caller does."""
     return _cached(function)
@@ -40,8 +44,22 @@ def summing_kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A compiled function that only kernels call, and that is inlined into them."""
-    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_COMMON)(function))
+    return _inlined(function)
+
+
+# Numba counts the references to every array that a function is given or slices, with atomic instructions. In an inner
+# loop those can take more time than the work, and threads that share an array fight over its count. Lean functions
+# count nothing, so they can neither make an array nor return one.
+
+
+def lean_kernel(function: Function) -> Function:
+    return _cached(function, _nrt=False)
+
+
+def lean_helper(function: Function) -> Function:
+    return _inlined(function, _nrt=False)
 
 
 def summing_helper(function: Function) -> Function:
-    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, fastmath=_REORDER, **_COMMON)(function))
+    """A lean helper whose sums may be reordered."""
+    return _inlined(function, _nrt=False, fastmath=_REORDER)

@@ -80,6 +80,20 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return (types.void(array, types.intp, value), emit) if _is_floats(array) else None
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching an item of any contiguous array into the cache. An index out of range does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, number = context.make_array(array)(context, builder, args[0]).data, ir.IntType(32)
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(hint, [address, number(0), number(3), number(1)])
+
+    return types.void(array, types.intp), emit
+
+
 def _operation(instructions: Callable[..., Any]) -> Any:
     """An intrinsic of two operands, lanes or numbers."""
 

@@ -6,16 +6,19 @@ import numpy as np
 
 from senone.errors import SenoneError
 from senone.fst.fst import Fst
-from senone.runtime.jit import kernel
+from senone.runtime.jit import lean_helper, lean_kernel
 
-STEP = np.dtype([("pdf", "<i4"), ("weight", "<f4"), ("target", "<i4")], align=True)
+# Unsigned, so that no kernel allows for an index that counts from the end.
+STEP = np.dtype([("pdf", "<u4"), ("weight", "<f4"), ("target", "<u4")], align=True)
 
 
 class SearchGraph(NamedTuple):
-    """Each state's epsilon arcs lie apart from its emitting ones, and arcs carry only what the inner loop reads."""
+    """Each state's epsilon arcs and its emitting ones lie apart, in order of weight, with only what the search reads."""
 
     start: int
     num_pdfs: int
+    most_arcs: int
+    """Of any one state."""
     finals: np.ndarray
     bounds: np.ndarray
     """uint32: state s has epsilon arcs from `bounds[2s]`, and emitting ones from `bounds[2s+1]` to `bounds[2s+2]`."""
@@ -29,32 +32,51 @@ class SearchGraph(NamedTuple):
         bounds = np.empty(2 * fst.num_states + 1, np.uint32)
         steps, labels = np.empty(len(fst.arcs), STEP), np.empty((len(fst.arcs), 2), np.int32)
         costs = np.zeros(len(pdf_of), np.float32) if costs is None else costs
-        num_pdfs = _lay_out(fst, pdf_of, costs, bounds, steps, labels)
+        order = np.empty(np.diff(fst.offsets).max(), STEP)
+        num_pdfs = _lay_out(fst, pdf_of, costs, order, bounds, steps, labels)
         if num_pdfs < 0:
             raise SenoneError("the graph has transition ids that the model lacks: it was built for another model")
-        return cls(fst.start, num_pdfs, fst.finals, bounds, steps, labels)
+        return cls(fst.start, num_pdfs, len(order), fst.finals, bounds, steps, labels)
 
 
-@kernel
+@lean_kernel
 def _lay_out(
-    fst: Fst, pdf_of: np.ndarray, costs: np.ndarray, bounds: np.ndarray, steps: np.ndarray, labels: np.ndarray
+    fst: Fst,
+    pdf_of: np.ndarray,
+    costs: np.ndarray,
+    order: np.ndarray,
+    bounds: np.ndarray,
+    steps: np.ndarray,
+    labels: np.ndarray,
 ) -> int:
     position = num_pdfs = 0
     for half in range(2 * len(fst.finals)):
-        bounds[half] = position
+        bounds[half], count = position, 0
         for index in range(fst.offsets[half // 2], fst.offsets[half // 2 + 1]):
             arc = fst.arcs[index]
             if arc.ilabel >= len(pdf_of):
                 return -1
             if (arc.ilabel > 0) == half % 2:
-                step = steps[position]
-                step.pdf, step.weight, step.target = (
-                    pdf_of[arc.ilabel],
-                    arc.weight + costs[arc.ilabel],
-                    arc.target,
-                )
-                labels[position, 0], labels[position, 1] = arc.ilabel, arc.olabel
-                num_pdfs = max(num_pdfs, step.pdf + 1)
-                position += 1
+                order[count].weight, order[count].target, count = arc.weight + costs[arc.ilabel], index, count + 1
+        _sort(order[:count])
+        for entry in order[:count]:
+            arc, step = fst.arcs[entry.target], steps[position]
+            step.pdf, step.weight, step.target = pdf_of[arc.ilabel], entry.weight, arc.target
+            labels[position, 0], labels[position, 1] = arc.ilabel, arc.olabel
+            num_pdfs, position = max(num_pdfs, pdf_of[arc.ilabel] + 1), position + 1
     bounds[-1] = position
     return num_pdfs
+
+
+@lean_helper
+def _sort(entries: np.ndarray) -> None:
+    """Shell's sort, by weight: most states have two or three arcs, but one may have a vocabulary's."""
+    gap = len(entries)
+    while gap > 1:
+        gap = gap // 3 + 1
+        for last in range(gap, len(entries)):
+            weight, target, place = entries[last].weight, entries[last].target, last
+            while place >= gap and entries[place - gap].weight > weight:
+                entries[place].weight, entries[place].target = entries[place - gap].weight, entries[place - gap].target
+                place -= gap
+            entries[place].weight, entries[place].target = weight, target

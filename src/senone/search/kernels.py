@@ -12,15 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from senone.gmm.mixtures import BLOCK, Gaussians, load_block, score_pdf, scratch_for
-from senone.runtime.jit import helper, kernel
+from senone.gmm.mixtures import BLOCK, Gaussians, Mixtures, load_block, score_pdf
+from senone.runtime.jit import lean_helper, lean_kernel
+from senone.runtime.lanes import prefetch
 from senone.search.graph import SearchGraph
 
 TOKEN = np.dtype([("state", "<u4"), ("cost", "<f4"), ("previous", "<i4"), ("arc", "<u4")], align=True)
 FULL = -1
 """Returned in place of the end of the tokens when their array is too small."""
 
-_MOST_BINS = 256
+_MOST_BINS, _MOST_IMPROVED, _OFFERS_AT_ONCE, _AHEAD = 256, 256, 128, 8
 _BEAM_MARGIN = np.float32(0.5)  # so that a beam narrowed by `max_active` can widen again
 _INFINITY = np.float32(np.inf)
 
@@ -32,7 +33,35 @@ class Pruning(NamedTuple):
     max_active: int
 
 
-@helper
+class Scratch(NamedTuple):
+    slots: np.ndarray
+    histogram: np.ndarray
+    improved: np.ndarray
+    """Tokens that got better after they had been extended along epsilons."""
+    offers: np.ndarray
+    """Tokens-to-be that are within the beam."""
+
+    @classmethod
+    def of(cls, graph: SearchGraph) -> "Scratch":
+        counters = (np.empty(size, np.int32) for size in (len(graph.finals), _MOST_BINS + 1, _MOST_IMPROVED))
+        return cls(*counters, np.empty(_OFFERS_AT_ONCE + graph.most_arcs, TOKEN))
+
+
+class LazyScores(NamedTuple):
+    """A GMM's scores over a block of frames. Each pdf's are worked out when a token first needs one."""
+
+    gaussians: Gaussians
+    scores: np.ndarray
+    scored: np.ndarray
+
+    @classmethod
+    def of(cls, mixtures: Mixtures) -> "LazyScores":
+        return cls(
+            mixtures.gaussians(), np.empty((BLOCK, mixtures.num_pdfs), np.float32), np.empty(mixtures.num_pdfs, bool)
+        )
+
+
+@lean_helper
 def _relax(
     tokens: np.ndarray,
     slots: np.ndarray,
@@ -44,8 +73,8 @@ def _relax(
     begin, end, rivals = frame
     state, cost, previous, arc = offer
     slot = np.int64(slots[state])
-    if begin <= slot < end and tokens[slot].state == state:
-        holder = tokens[slot]
+    holder = tokens[np.uint64(slot if begin <= slot < end else 0)]
+    if (begin <= slot) & (slot < end) & (holder.state == state):
         if abs(cost - holder.cost) < lattice_beam and arc != holder.arc:
             rivals -= 1
             rival, wins = tokens[rivals], cost < holder.cost
@@ -61,19 +90,18 @@ def _relax(
     return slot, end, rivals
 
 
-@kernel
+@lean_kernel
 def follow_epsilons(
     bounds: np.ndarray,
     steps: np.ndarray,
     tokens: np.ndarray,
-    slots: np.ndarray,
+    scratch: Scratch,
     frame: tuple[int, int, int],
     cutoff: float,
     lattice_beam: float,
-    improved: np.ndarray,
 ) -> tuple[int, int]:
-    """Extend a frame along epsilon arcs. `improved` is room for tokens that got better after they were extended."""
-    begin, end, rivals = frame
+    """Extend a frame along epsilon arcs."""
+    (begin, end, rivals), (slots, _, improved, _) = frame, scratch
     cursor, waiting, patience = begin, 0, 64 * len(tokens)  # the limit ends a negative cycle in a damaged graph
     while cursor < end or waiting:
         if waiting:
@@ -81,6 +109,8 @@ def follow_epsilons(
             index = improved[waiting]
         else:
             index, cursor = cursor, cursor + 1
+            prefetch(bounds, 2 * tokens[min(index + 2 * _AHEAD, end - 1)].state)
+            prefetch(steps, bounds[2 * tokens[min(index + _AHEAD, end - 1)].state])
         state, cost = tokens[index].state, tokens[index].cost
         if cost >= cutoff:
             continue
@@ -89,26 +119,28 @@ def follow_epsilons(
             return FULL, rivals
         for arc in range(first, last):
             total = cost + steps[arc].weight
-            if total < cutoff:
-                offer = steps[arc].target, total, index, arc
-                slot, end, rivals = _relax(tokens, slots, (begin, end, rivals), offer, lattice_beam)
-                if 0 <= slot < cursor and patience > 0:
-                    if waiting == len(improved):
-                        cursor, waiting, patience = begin, 0, patience - (end - begin)
-                    else:
-                        improved[waiting], waiting = slot, waiting + 1
+            if total >= cutoff:
+                break
+            offer = steps[arc].target, total, index, arc
+            slot, end, rivals = _relax(tokens, slots, (begin, end, rivals), offer, lattice_beam)
+            if 0 <= slot < cursor and patience > 0:
+                if waiting == len(improved):
+                    cursor, waiting, patience = begin, 0, patience - (end - begin)
+                else:
+                    improved[waiting], waiting = slot, waiting + 1
     return end, rivals
 
 
-@helper
+@lean_helper
 def _cost_of_rank(tokens: np.ndarray, rank: int, low: float, high: float, histogram: np.ndarray) -> float:
     """About the cost below which `rank` tokens lie, given that it is between `low` and `high`."""
     bins = min(_MOST_BINS, 16 + 2 * len(tokens))
     width = np.float32(max(high - low, 1e-3) / (bins - 1))
-    for index in range(bins):
+    per_bin = np.float32(1) / width
+    for index in range(bins + 1):
         histogram[index] = 0
     for token in tokens:
-        histogram[int(min(max((token.cost - low) * (np.float32(1) / width), np.float32(0)), np.float32(bins)))] += 1
+        histogram[np.uint32(min(max(np.int64((token.cost - low) * per_bin), 0), bins))] += 1
     index = 0
     while index < bins - 1 and rank > histogram[index]:
         rank -= histogram[index]
@@ -116,102 +148,135 @@ def _cost_of_rank(tokens: np.ndarray, rank: int, low: float, high: float, histog
     return low + np.float32(index + 1) * width
 
 
-@helper
+@lean_helper
 def _prune(tokens: np.ndarray, pruning: Pruning, histogram: np.ndarray) -> tuple[int, float, float]:
     """A frame's best token, the cost above which its tokens die, and the beam for the next frame."""
-    best, lowest, highest = 0, _INFINITY, -_INFINITY
+    best, lowest, within = 0, _INFINITY, 0
     for index in range(len(tokens)):
-        highest = max(highest, tokens[index].cost)
         if tokens[index].cost < lowest:
             best, lowest = index, tokens[index].cost
-    cutoff, within = lowest + pruning.beam, 0
+    cutoff, enough = lowest + pruning.beam, len(tokens) if len(tokens) > pruning.max_active else pruning.min_active
     for token in tokens:
         within += token.cost <= cutoff
+        if within > enough:
+            break
     if len(tokens) <= pruning.min_active:
         cutoff = _INFINITY
     elif within > pruning.max_active:
         cutoff = _cost_of_rank(tokens, pruning.max_active, lowest, cutoff, histogram)
     elif within < pruning.min_active:
+        highest = cutoff
+        for token in tokens:
+            highest = token.cost if token.cost > highest else highest
         cutoff = _cost_of_rank(tokens, pruning.min_active, cutoff, highest, histogram)
     else:
         return best, cutoff, pruning.beam
     return best, cutoff, cutoff - lowest + _BEAM_MARGIN
 
 
-@helper
-def _want(graph: SearchGraph, active: np.ndarray, cutoff: float, scored: np.ndarray, wanted: np.ndarray) -> int:
-    """List the pdfs that the surviving tokens need and that are not `scored` yet, and return how many they are."""
-    count = 0
-    if len(active) > len(scored):  # then it is quicker to take all than to find out which
+@lean_helper
+def _is_crowd(tokens: int, pdfs: int) -> bool:
+    """Whether it is quicker to look at every pdf than to find out which the tokens need."""
+    return 2 * tokens > pdfs
+
+
+@lean_helper
+def _highest(row: np.ndarray) -> float:
+    highest = -_INFINITY
+    for score in row:
+        highest = score if score > highest else highest
+    return highest
+
+
+@lean_kernel
+def _score_once(lazy: LazyScores, pdf: int) -> None:
+    score_pdf(lazy.gaussians, pdf, lazy.scores)
+    lazy.scored[pdf] = True
+
+
+@lean_helper
+def _lazy_row(
+    lazy: LazyScores, block: np.ndarray, time: int, graph: SearchGraph, active: np.ndarray, cutoff: float
+) -> None:
+    """Make sure of the scores that the surviving tokens need."""
+    scored = lazy.scored
+    if time % BLOCK == 0:
+        load_block(block[time : time + BLOCK], lazy.gaussians.scratch)
         for pdf in range(len(scored)):
-            wanted[count] = pdf
-            count, scored[pdf] = count + (not scored[pdf]), True
-        return count
+            scored[pdf] = False
+    if _is_crowd(len(active), len(scored)):
+        for pdf in range(len(scored)):
+            if not scored[pdf]:
+                _score_once(lazy, pdf)
+        return
     for token in active:
-        if token.cost <= cutoff:
-            for arc in range(graph.bounds[2 * token.state + 1], graph.bounds[2 * token.state + 2]):
-                wanted[count] = pdf = graph.steps[arc].pdf
-                count, scored[pdf] = count + (not scored[pdf]), True
-    return count
+        for step in graph.steps[graph.bounds[2 * token.state + 1] : graph.bounds[2 * token.state + 2]]:
+            if token.cost <= cutoff and not scored[step.pdf]:
+                _score_once(lazy, step.pdf + 0)
 
 
-@kernel
+@lean_kernel
 def advance(
     graph: SearchGraph,
     block: np.ndarray,
-    gaussians: Gaussians | None,
+    lazy: LazyScores | None,
     scale: float,
     pruning: Pruning,
     tokens: np.ndarray,
-    slots: np.ndarray,
+    scratch: Scratch,
     frame: tuple[int, int, int],
     taken_out: np.ndarray,
 ) -> tuple[int, tuple[int, int, int]]:
-    """Consume a block of scores, or of features that `gaussians` score, until it or the room for tokens runs out.
+    """Consume a block of scores, or of features that are scored `lazy`, until it or the room for tokens runs out.
 
     Returns how many frames were consumed, and the last one's tokens with the start of the rivals. `taken_out` gets
     the cost that was taken out of each frame's tokens, to keep their float32 costs small.
     """
     bounds, steps, (begin, end, rivals) = graph.bounds, graph.steps, frame
-    histogram, improved = np.empty(_MOST_BINS + 1, np.int32), np.empty(_MOST_BINS, np.int64)
-    if gaussians is not None:
-        scores, scratch = np.empty((BLOCK, graph.num_pdfs), np.float32), scratch_for(gaussians)
-        scored, wanted = np.empty(graph.num_pdfs, np.bool_), np.empty(graph.num_pdfs + 1, np.int32)
+    slots, histogram, _, offers = scratch
     for time in range(len(block)):
         if begin == end:
             break
         best, cutoff, beam = _prune(tokens[begin:end], pruning, histogram)
-        if gaussians is None:
+        if lazy is None:
             row = block[time]
         else:
-            if time % BLOCK == 0:
-                load_block(block[time : time + BLOCK], scratch)
-                scored.fill(False)
-            for index in range(_want(graph, tokens[begin:end], cutoff, scored, wanted)):
-                score_pdf(gaussians, wanted[index], scratch, scores)
-            row = scores[time % BLOCK]
+            _lazy_row(lazy, block, time, graph, tokens[begin:end], cutoff)
+            row = lazy.scores[time % BLOCK]
+        # A state's arcs are in order of weight, so once the frame's best score would not save one, the rest go too.
+        ceiling = scale * _highest(row) if _is_crowd(end - begin, len(row)) else _INFINITY
         lowest, state = tokens[begin + best].cost, tokens[begin + best].state
         # The best token's successors give a tight first bound, so that few doomed tokens are made.
         next_cutoff = _INFINITY
         for arc in range(bounds[2 * state + 1], bounds[2 * state + 2]):
             next_cutoff = min(next_cutoff, steps[arc].weight - scale * row[steps[arc].pdf] + beam)
-        top, bottom = end, rivals
+        top, bottom, count = end, rivals, np.uint64(0)
         for index in range(begin, end):
-            if tokens[index].cost > cutoff:
-                continue
-            state, cost = tokens[index].state, tokens[index].cost - lowest
-            first, last = bounds[2 * state + 1], bounds[2 * state + 2]
-            if top + last - first > bottom:
-                return time, (begin, end, rivals)
+            # A big graph is far from the processor, so what later tokens will need is sent for now.
+            prefetch(bounds, 2 * tokens[min(index + 2 * _AHEAD, end - 1)].state)
+            prefetch(steps, bounds[2 * tokens[min(index + _AHEAD, end - 1)].state + 1])
+            state, cost = tokens[index].state, tokens[index].cost
+            first, last, cost = bounds[2 * state + 1], bounds[2 * state + 1 + (cost <= cutoff)], cost - lowest
             for arc in range(first, last):
                 step = steps[arc]
+                if cost + step.weight - ceiling >= next_cutoff:
+                    break
                 total = cost + step.weight - scale * row[step.pdf]
                 if total < next_cutoff:
+                    offer, count = offers[count], count + np.uint64(1)
+                    offer.state, offer.cost, offer.previous, offer.arc = step.target, total, index, arc
                     next_cutoff = min(next_cutoff, total + beam)
-                    offer = step.target, total, index, arc
-                    _, top, bottom = _relax(tokens, slots, (end, top, bottom), offer, pruning.lattice_beam)
+                    prefetch(slots, step.target)
+            if count >= _OFFERS_AT_ONCE or index == end - 1:
+                if top + np.int64(count) > bottom:
+                    return time, (begin, end, rivals)
+                for place in range(count):
+                    offer = offers[place]
+                    way = offer.state, offer.cost, offer.previous, offer.arc
+                    _, top, bottom = _relax(tokens, slots, (end, top, bottom), way, pruning.lattice_beam)
+                count = np.uint64(0)
         top, bottom = follow_epsilons(
-            bounds, steps, tokens, slots, (end, top, bottom), next_cutoff, pruning.lattice_beam, improved
+            bounds, steps, tokens, scratch, (end, top, bottom), next_cutoff, pruning.lattice_beam
         )
         if top == FULL:
             return time, (begin, end, rivals)

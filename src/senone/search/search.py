@@ -52,7 +52,7 @@ class Search:
         self.graph, self.options, self._scale = graph, options, np.float32(options.acoustic_scale)
         beams = np.float32(options.beam), np.float32(options.lattice_beam)
         self._pruning = kernels.Pruning(*beams, options.min_active, options.max_active)
-        self._slots = np.empty(len(graph.finals), np.int32)
+        self._scratch = kernels.Scratch.of(graph)
         self._tokens = np.empty(_FIRST_CAPACITY, kernels.TOKEN)
         self.restart()
 
@@ -63,9 +63,9 @@ class Search:
         self._taken_out = [np.empty(0, np.float32)]
         while True:
             tokens, frame = self._tokens, (0, 1, len(self._tokens))
-            tokens[0], self._slots[graph.start] = (graph.start, 0, -1, 0), 0
+            tokens[0], self._scratch.slots[graph.start] = (graph.start, 0, -1, 0), 0
             end, rivals = kernels.follow_epsilons(
-                graph.bounds, graph.steps, tokens, self._slots, frame, beam, lattice_beam, np.empty(256, np.int64)
+                graph.bounds, graph.steps, tokens, self._scratch, frame, beam, lattice_beam
             )
             if end != kernels.FULL:
                 self._frame = 0, end, rivals
@@ -78,16 +78,17 @@ class Search:
             mixtures.check_frames(block)
         if len(block) and (num_pdfs := mixtures.num_pdfs if mixtures else block.shape[1]) < self.graph.num_pdfs:
             raise SenoneError(f"the graph needs {self.graph.num_pdfs} pdfs, but the model has {num_pdfs}")
+        lazy = kernels.LazyScores.of(mixtures) if mixtures else None
         while len(block):
-            taken_out, gaussians = np.zeros(len(block), np.float32), mixtures.gaussians if mixtures else None
+            taken_out = np.zeros(len(block), np.float32)
             done, self._frame = kernels.advance(
                 self.graph,
                 block,
-                gaussians,
+                lazy,
                 self._scale,
                 self._pruning,
                 self._tokens,
-                self._slots,
+                self._scratch,
                 self._frame,
                 taken_out,
             )
