@@ -69,6 +69,21 @@ def paths(fst, most):
                 )
 
 
+def lattice_paths(lattice):
+    """(transition ids, words, graph cost, acoustic cost) of every path."""
+    found, stack = [], [] if lattice.is_empty else [(0, (), (), 0.0, 0.0)]
+    while stack:
+        state, ids, words, *costs = stack.pop()
+        if state == lattice.num_states - 1:
+            found.append((ids, words, *costs))
+        for _, target, word, graph, acoustic, begin, end in lattice.arcs[
+            lattice.offsets[state] : lattice.offsets[state + 1]
+        ].tolist():
+            more = tuple(lattice.transitions[begin:end].tolist())
+            stack.append((target, ids + more, words + (word,) * bool(word), costs[0] + graph, costs[1] + acoustic))
+    return found
+
+
 def senone(*words):
     """Run the command line in this process, and insist that it succeeds."""
     assert run([str(word) for word in words]) == 0

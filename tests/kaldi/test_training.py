@@ -12,6 +12,8 @@ from support import refusal, senone, write
 
 from senone.corpus.reading import read_corpus
 from senone.fst.files import read_fst, write_fst
+from senone.gmm.model import GmmModel
+from senone.gmm.transforms import TransformStats
 from senone.graph.hclg import decoding_graph
 from senone.graph.lang import Lang
 from senone.hmm.transitions import TransitionModel
@@ -23,6 +25,7 @@ from senone.nnet.examples import ExampleArchive
 from senone.nnet.files import NetworkModel
 from senone.training import tanh_training
 from senone.training.alignments import read_alignments, read_transforms
+from senone.training.dataset import Dataset
 
 BRIEF = "--num-iters", 8, "--max-iter-inc", 5, "--realign-iters", "3 6"
 
@@ -142,10 +145,15 @@ def test_alignments_and_transforms_from_kaldis_model_equal_kaldis(sh, features, 
         f"| weight-silence-post 0 1:2:3:4:5:6:7:8:9:10 exp/tri3/final.mdl ark:- ark:{tmp_path}/post"
     )
     estimate = f"gmm-est-fmllr --spk2utt=ark:data/test/spk2utt exp/tri3/final.mdl ark:- ark:{tmp_path}/post ark:-"
-    for speaker, transform in matrices(f"{kaldi_features('data/test', 'exp/tri3')} | {estimate}").items():
-        assert np.linalg.norm(read_transforms(ours)[speaker] - transform) < 0.05 * np.linalg.norm(
-            transform - np.eye(40, 41)
-        )
+    data, mixtures = Dataset.read(Path("data/test")), GmmModel.read(Path("exp/tri3"))
+    theirs = matrices(f"{kaldi_features('data/test', 'exp/tri3')} | {estimate}")
+    first_pass, weights = integer_lists(kaldi_align("exp/tri3/final.alimdl")), model.weights_of(range(1, 11), 0)
+    for speaker, items in data.speakers().items():
+        stats = TransformStats.empty(40)
+        for item in items:
+            ids, frames = first_pass[item.id], mixtures.front_end.apply(data.features[item.id], data.cmvn[speaker])
+            stats.add(mixtures.mixtures, frames, model.pdf[ids], weights[ids])
+        assert np.linalg.norm(stats.fmllr() - theirs[speaker]) < 0.05 * np.linalg.norm(theirs[speaker] - np.eye(40, 41))
     assert agreement(read_alignments(ours, model), integer_lists(kaldi_align("exp/tri3/final.mdl", ours))) > 0.995
 
 

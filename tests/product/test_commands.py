@@ -101,7 +101,7 @@ def decoder(request, chain_model, tmp_path_factory):
 def test_any_way_of_cutting_the_audio_gives_the_same_result(decoder, clip, seed, length):
     samples, found = soundfile.read(clip, dtype="int16")[0][:length].astype("f4"), []
     for blocks in ([samples], cut(samples, np.random.default_rng(seed))):
-        stream = ScoreStream(decoder.acoustics, search := Search(decoder.graph, decoder.options), SpeakerState())
+        stream = ScoreStream(decoder.acoustics, search := Search(decoder.graph.graph, decoder.options), SpeakerState())
         for block in blocks:
             stream.push(block, last=block is blocks[-1])
         found.append(search.best_path())

@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
-from support import cut, paths, random_fst
+from support import cut, lattice_paths, paths, random_fst
 
+from senone.errors import SenoneError
 from senone.fst.fst import from_edges
 from senone.gmm.mixtures import Mixtures
-from senone.lattice.wer import Errors, aligned_rows
+from senone.lattice.wer import Errors, aligned_rows, bootstrap_interval
+from senone.options import parse_settings
+from senone.search.endpoints import Endpointer, EndpointOptions
 from senone.search.graph import SearchGraph
 from senone.search.scorers import gmm_scorer
 from senone.search.search import Search, SearchOptions
@@ -30,9 +33,10 @@ def test_the_search_finds_the_best_of_all_paths(seed):
         for ids, words, cost in paths(fst, 4)
         if len(ids) == 4
     ]
-    path = search(fst, cut(scores, rng)).best_path()
-    assert bool(path and path.complete) == bool(every)
+    running = search(fst, cut(scores, rng))
+    assert (running.final_cost() < np.inf) == bool(every)
     if every:
+        path = running.best_path()
         assert path.cost == pytest.approx(min(every)[0], abs=1e-4)
         assert (tuple(path.alignment), tuple(path.words)) in [
             found[1:] for found in every if found[0] < path.cost + 1e-4
@@ -73,7 +77,7 @@ def test_a_cycle_of_negative_epsilons_ends():
     assert search(fst, []).best_path().cost < 0
 
 
-def test_scoring_only_reachable_pdfs_changes_nothing():
+def test_scoring_only_the_needed_pdfs_changes_nothing():
     rng = np.random.default_rng(0)
     edges = [
         edge
@@ -85,10 +89,84 @@ def test_scoring_only_reachable_pdfs_changes_nothing():
         rng.normal(size=(333, 3)).astype("f4"),
     )
     mixtures = Mixtures(np.arange(51), np.ones(50), rng.normal(size=(50, 3)), np.ones((50, 3)))
-    lazy = search(fst, [])
-    assert lazy.reachable_pdfs(5).sum() == 6
+    narrow = SearchOptions(acoustic_scale=0.5, beam=6, min_active=5)
+    lazy = search(fst, [], narrow)
     gmm_scorer(mixtures, frames)(lazy)
-    assert np.array_equal(lazy.best_path().alignment, search(fst, [mixtures.score(frames)]).best_path().alignment)
+    assert np.array_equal(
+        lazy.best_path().alignment, search(fst, [mixtures.score(frames)], narrow).best_path().alignment
+    )
+
+
+@given(st.integers(0, 9999), st.sampled_from([0.5, 2, 50]))
+def test_the_lattice_has_the_best_path_of_every_sentence_within_its_beam(seed, beam):
+    rng = np.random.default_rng(seed)
+    fst, scores, best = random_fst(rng), rng.normal(size=(4, 4)).astype("f4"), {}
+    for ids, words, cost in paths(fst, 4):
+        if len(ids) == 4:
+            total = cost - 0.5 * scores[range(4), np.array(ids) - 1].sum()
+            best[words] = min(best.get(words, np.inf), total)
+    assume(best)
+    lattice = search(fst, cut(scores, rng), WIDE.but(lattice_beam=beam)).word_lattice()
+    found = lattice_paths(lattice)
+    costs = {words: graph + 0.5 * acoustic for _, words, graph, acoustic in found}
+    assert len(costs) == len(found)
+    for words, cost in best.items():
+        if cost < min(best.values()) + beam - 1e-3:
+            assert costs[words] == pytest.approx(cost, abs=1e-3)
+    for ids, _, _, acoustic in found:
+        assert acoustic == pytest.approx(-scores[range(4), np.array(ids) - 1].sum(), abs=1e-3)
+
+
+def test_pruning_on_the_way_loses_no_path_of_the_lattice(monkeypatch):
+    rng = np.random.default_rng(1)
+    fst, scores = random_fst(rng, 300, 1500, 50), rng.normal(0, 3, (400, 50)).astype("f4")
+    found = []
+    for capacity in (1 << 22, 1 << 8):
+        monkeypatch.setattr("senone.search.search._FIRST_CAPACITY", capacity)
+        running = search(fst, [scores], SearchOptions(acoustic_scale=1, beam=12, lattice_beam=2))
+        found.append(running.lattice())
+    assert len(running._tokens) < 1 << 16
+    assert len(found[0].arcs) == len(found[1].arcs) > 500
+    assert np.sort(found[0].arcs["acoustic"]) == pytest.approx(np.sort(found[1].arcs["acoustic"]))
+
+
+def endpoints(labels, rules, rng):
+    """The first frames of the utterances, for frames that are clearly speech (0) or silence (1), 30 ms each."""
+    fst = from_edges(0, {0: 0}, [(0, 1, 0, 0, 0), (0, 2, 0, 0, 0)])
+    firsts, running = [], search(fst, [])
+    endpointer = Endpointer(running, rules, np.array([False, False, True]), 0.03, firsts.append)
+    for block in cut(10 * np.eye(2, dtype="f4")[labels], rng):
+        endpointer.advance(block)
+    endpointer.finish()
+    return firsts
+
+
+@given(st.integers(0, 9999))
+def test_endpoints_follow_the_rules_whatever_the_blocks(seed):
+    rng, options = np.random.default_rng(seed), EndpointOptions()
+    strict, patient = list(options.named_rules().values()), options.patient_rules()
+    assert endpoints([0] * 30 + [1] * 12 + [0] * 30 + [1] * 20 + [0] * 9, strict, rng) == [0, 90]
+    assert endpoints([1] * 200, strict, rng) == [0, 168]
+    talk = [0] * 700 + [1] * 9 + [0] * 1400
+    assert endpoints(talk, strict, rng) == [0, 672, 1344, 2016]
+    assert endpoints(talk, patient, rng) == [0, 708, 2046]
+
+
+def test_a_models_config_changes_single_conditions_of_the_rules():
+    lines = ["--endpoint.silence-phones=1:2", "--endpoint.rule2.min-trailing-silence=0.7", "--beam=3"]
+    options = EndpointOptions.from_settings(parse_settings(enumerate(lines)))
+    assert (options.silence_phones, options.rule2.min_trailing_silence, options.rule2.max_relative_cost) == (
+        (1, 2),
+        0.7,
+        2,
+    )
+    with pytest.raises(SenoneError, match="not a supported option"):
+        EndpointOptions.from_settings(parse_settings([(1, "--endpoint.rule2.patience=1")]))
+
+
+def test_the_bootstrap_interval_has_the_width_that_theory_gives():
+    low, high = bootstrap_interval([Errors(1, 0, 0, int(index < 200)) for index in range(1000)])
+    assert (low, high) == pytest.approx((20 - 2.48, 20 + 2.48), abs=0.25)
 
 
 def test_errors_add_up_to_kaldis_line():

@@ -100,7 +100,8 @@ def _unroll(
     for phone in range(len(pdfs) if begin else 0):
         if windows[phone, 0] < begin <= windows[phone, 1]:
             members = number_of(sets, phone, members)
-    states, finals, edges, moves = numbering(begin, members), [], [], [(0, 0)]
+    states, moves = numbering(begin, members), [(0, 0)]
+    finals, edges = [0.0][:0], [edge(0, 0, 0, 0, 0)][:0]
     state = 0
     while state < len(states[0]):
         frame, members = states[0][state]

@@ -78,10 +78,15 @@ def _precondition(gram: np.ndarray, constant: int, dim: int, alpha: float) -> tu
     return inverse[:count, :count], norms
 
 
+def _gram(rows: np.ndarray) -> np.ndarray:
+    """NumPy sees that this is symmetric, and does half the work."""
+    return rows @ rows.T
+
+
 def preconditioned_gradient(inputs: Tensor, derivatives: Tensor, alpha: float, limit: float) -> tuple[Tensor, Tensor]:
     """For the matrix and the bias. The sum of |x̂_i| |d̂_i|, which bounds their norm, is held to `limit` (0 for none)."""
-    right, input_norms = _precondition((inputs @ inputs.T).numpy(), 1, inputs.shape[1] + 1, float(alpha))
-    left, output_norms = _precondition((derivatives @ derivatives.T).numpy(), 0, derivatives.shape[1], float(alpha))
+    right, input_norms = _precondition(_gram(inputs.numpy()), 1, inputs.shape[1] + 1, float(alpha))
+    left, output_norms = _precondition(_gram(derivatives.numpy()), 0, derivatives.shape[1], float(alpha))
     mixing = torch.from_numpy(left).T @ torch.from_numpy(right)
     if 0 < limit < (change := float(input_norms @ output_norms)):
         mixing *= limit / change

@@ -100,7 +100,9 @@ def _blocks(examples: Examples, size: int) -> Iterator[Examples]:
     return (examples.select(slice(first, first + size)) for first in range(0, len(examples.labels), size))
 
 
-def train_pass(network: Network, archive: Path, minibatch: int, buffer: int, seed: list[int]) -> Totals:
+def train_pass(
+    network: Network, archive: Path, minibatch: int, buffer: int, seed: list[int], noise: float = 0
+) -> Totals:
     """Train `network` in place, once through an archive, at the learning rates of its components."""
     classifier, examples = FrameClassifier(network, preconditioned=True), ExampleArchive(archive)
     parameters = classifier.backend.parameters
@@ -108,10 +110,18 @@ def train_pass(network: Network, archive: Path, minibatch: int, buffer: int, see
         key: Sgd(value.detach(), network.components[key[0]].fields["LearningRate"]) for key, value in parameters.items()
     }
     descent, totals = Descent(parameters, optimisers, classifier.loss, Workers()), Totals()
-    draws = np.random.default_rng(seed).random(len(examples))
+    rng = np.random.default_rng(seed)
+    draws, pool = rng.random(len(examples)), np.empty(0, np.float32)
     order = np.argsort(np.arange(len(draws)) + buffer * draws if buffer else draws)
     for first in range(0, len(order), minibatch * _MINIBATCHES_AT_ONCE):
-        for block in _blocks(examples.read(order[first : first + minibatch * _MINIBATCHES_AT_ONCE]), minibatch):
+        some = examples.read(order[first : first + minibatch * _MINIBATCHES_AT_ONCE])
+        if noise:
+            # Fresh random numbers for every example would take a tenth of the time.
+            pool = pool if len(pool) else noise * rng.standard_normal(2 * some.frames.size, np.float32)
+            some = some._replace(
+                frames=some.frames + pool[rng.integers(len(pool) // 2) :][: some.frames.size].reshape(some.frames.shape)
+            )
+        for block in _blocks(some, minibatch):
             totals.merge(descent.step([block], 1))
     return totals
 

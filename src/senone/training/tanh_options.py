@@ -60,6 +60,8 @@ class TanhOptions(Options):
     """How far an example can move in each iteration's order; 0 for any distance."""
     alpha: float = Field(4, gt=0)
     max_change: float = Field(10, ge=0)
+    input_noise: float = Field(0, ge=0)
+    """The standard deviation of noise that is added to the features in training. Kaldi has no such option."""
     mix_up: int = Field(0, ge=0, le=1_000_000)
     stage: int = -5
     cleanup: bool = True

@@ -221,7 +221,12 @@ class TanhTrainer:
     def _job(self, iteration: int, start: Network, job: int) -> Network:
         network, archive = deepcopy(start), self.egs / f"egs.{job}.{iteration % self.schedule.per_epoch}.ark"
         totals = train_pass(
-            network, archive, self.options.minibatch_size, self.options.shuffle_buffer_size, [iteration, job]
+            network,
+            archive,
+            self.options.minibatch_size,
+            self.options.shuffle_buffer_size,
+            [iteration, job],
+            self.options.input_noise,
         )
         self.note(
             f"train.{iteration}.{job}",
