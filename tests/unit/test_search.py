@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -133,8 +135,9 @@ def test_pruning_on_the_way_loses_no_path_of_the_lattice(monkeypatch):
 def endpoints(labels, rules, rng):
     """The first frames of the utterances, for frames that are clearly speech (0) or silence (1), 30 ms each."""
     fst = from_edges(0, {0: 0}, [(0, 1, 0, 0, 0), (0, 2, 0, 0, 0)])
+    model = SimpleNamespace(phone=np.arange(3), pdf=np.arange(-1, 2))
     firsts, running = [], search(fst, [])
-    endpointer = Endpointer(running, rules, np.array([False, False, True]), 0.03, firsts.append)
+    endpointer = Endpointer(running, rules, model, [2], 0.03, firsts.append)
     for block in cut(10 * np.eye(2, dtype="f4")[labels], rng):
         endpointer.advance(block)
     endpointer.finish()

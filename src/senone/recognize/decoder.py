@@ -46,9 +46,7 @@ class Decoder:
         )
         endpoints = EndpointOptions.from_settings(layout.settings)
         self._rules = endpoints.patient_rules()
-        self._is_silence = np.isin(
-            self.acoustics.transitions.phone, endpoints.silence_phones or self.graph.silence_phones
-        )
+        self._silence = endpoints.silence_phones or self.graph.silence_phones
 
     def job(self, text: str | None = None) -> Job[list[Part]]:
         return Job(self._decode, lambda scorer: self.graph.search(scorer, self._rough).best_path())
@@ -66,7 +64,7 @@ class Decoder:
             except UtteranceError:  # a graph of phrases can run out of paths, and what follows may fit it again
                 parts.append(Part(start, Transcript((), length)))
 
-        scorer(endpointer := Endpointer(search, self._rules, self._is_silence, step, ended))
+        scorer(endpointer := Endpointer(search, self._rules, self.acoustics.transitions, self._silence, step, ended))
         endpointer.finish()
         return parts
 

@@ -1,13 +1,14 @@
 """Endpointing: ending an utterance where its speaker has stopped, by Kaldi's five rules."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
 
 from senone.gmm.mixtures import Mixtures
+from senone.hmm.transitions import TransitionModel
 from senone.options import Numbers, Options, Setting
 from senone.search.search import Search
 
@@ -72,12 +73,13 @@ class Endpointer:
         self,
         search: Search,
         rules: list[Rule],
-        is_silence: np.ndarray,
+        model: TransitionModel,
+        silence_phones: Sequence[int],
         frame_seconds: float,
         ended: Callable[[int], None] | None = None,
     ):
-        """`is_silence` is by transition id."""
-        self._search, self._rules, self._is_silence, self._ended = search, rules, is_silence, ended
+        self._search, self._rules, self._model, self._ended = search, rules, model, ended
+        self._is_silence, self._pause_pdfs = np.isin(model.phone, silence_phones), np.empty(0, np.int32)
         self._seconds, self._tick = frame_seconds, max(1, round(TICK_SECONDS / frame_seconds))
         self._lookback = int(max(rule.min_trailing_silence for rule in rules) / frame_seconds) + 2
         self._first, self._listening = 0, True
@@ -92,7 +94,7 @@ class Endpointer:
     def advance(self, block: np.ndarray, mixtures: Mixtures | None = None) -> None:
         while len(block) and self._listening:
             count = self._tick - self.num_frames % self._tick
-            self._search.advance(block[:count], mixtures)
+            self._search.advance(block[:count] if mixtures else self._with_pause_tied(block[:count]), mixtures)
             block = block[count:]
             if self.num_frames % self._tick == 0 and self._is_endpoint():
                 self.finish()
@@ -101,13 +103,28 @@ class Endpointer:
         self._listening = self._ended is not None
         if self._ended and self._search.num_frames:
             self._ended(self._first)
+            last = self._search.recent_alignment(1)
+            self._pause_pdfs = np.unique(
+                self._model.pdf[np.isin(self._model.phone, self._model.phone[last]) & self._is_silence]
+            )
             self._first = self.num_frames
             self._search.restart()
+
+    def _with_pause_tied(self, scores: np.ndarray) -> np.ndarray:
+        """A network goes on scoring a pause as one after a word, but a new search wants one that starts an utterance.
+
+        It would sooner put in a word than pay for that, so all pdfs of the pause count as its best until it ends.
+        """
+        if len(self._pause_pdfs):
+            scores = scores.copy()
+            scores[:, self._pause_pdfs] = scores[:, self._pause_pdfs].max(axis=1, keepdims=True)
+        return scores
 
     def _is_endpoint(self) -> bool:
         search = self._search
         silent = self._is_silence[search.recent_alignment(self._lookback)]
         pause = int(np.argmin(np.append(silent[::-1], False)))
+        self._pause_pdfs = self._pause_pdfs if silent.all() else self._pause_pdfs[:0]
         return not len(silent) or any(
             (pause < search.num_frames or not rule.must_contain_nonsilence)
             and pause * self._seconds >= rule.min_trailing_silence

@@ -238,12 +238,15 @@ def _decode_audio(
         NetworkAcoustics(scoring, setup, not options.online),
         EndpointOptions.from_settings(layout.settings),
     )
-    is_silence = np.isin(acoustics.transitions.phone, endpoints.silence_phones or decoding.silence_phones)
+    listening = (
+        list(endpoints.named_rules().values()),
+        acoustics.transitions,
+        endpoints.silence_phones or decoding.silence_phones,
+    )
 
     def lattice(scorer: Scorer, duration: float) -> Lattice:
         search = Search(decoding.graph, options.search())
-        rules = list(endpoints.named_rules().values())
-        scorer(Endpointer(search, rules, is_silence, acoustics.frame_seconds) if options.do_endpointing else search)
+        scorer(Endpointer(search, *listening, acoustics.frame_seconds) if options.do_endpointing else search)
         return search.word_lattice().scaled(acoustic=options.post_decode_acwt)
 
     speakers = dict(sorted(by_speaker(corpus.utterances).items()))
