@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from decoding import prepared
 from measure import compare, limit
 
 from senone.fst.files import read_fst
@@ -12,12 +13,8 @@ if TYPE_CHECKING:
 
 def graph_building(bench: "Bench") -> None:
     """From the same L, G and chain model. Kaldi's side leaves out the script's checks of stochasticity."""
-    corpus, model = bench.corpora / "libri5", bench.corpora.parent / "kaldi-made/libri5"
+    prepared(bench)
     lang, am = "large/lang", "large/am"
-    bench.run(
-        f"senone graph --model {model} --lexicon {corpus}/lexicon.txt --lm {corpus}/trigram.arpa.gz --out large; "
-        f"cp large/graph/G.fst {lang}"
-    )
     ours = bench.run(f"senone steps mkgraph --self-loop-scale 1.0 {lang} {am} our_graph")
     theirs = bench.run(
         f"fsttablecompose {lang}/L_disambig.fst {lang}/G.fst | fstdeterminizestar --use-log=true "

@@ -56,7 +56,7 @@ def _verdict(met: bool) -> str:
 def compare(work: str, ours: Cost, theirs: Cost, target: float, note: str = "") -> None:
     ratio = theirs.seconds / ours.seconds
     sides = [f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB" for cost in (ours, theirs)]
-    row([work, *sides, f"{ratio:.1f}x", f"{target:g}x: {_verdict(ratio >= target)}", note])
+    row([work, *sides, f"{ratio:.2f}x", f"{target:g}x: {_verdict(ratio >= target)}", note])
 
 
 def limit(work: str, value: float, most: float, unit: str, note: str = "") -> None:

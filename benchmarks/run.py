@@ -14,8 +14,11 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import decoding
 import numpy as np
 import soundfile
+from graphs import graph_building
+from language_models import estimation
 from measure import Cost, compare, limit, measure, row
 
 from senone.corpus.reading import read_corpus
@@ -31,8 +34,8 @@ SCALES = "--transition-scale=1.0 --acoustic-scale=0.1 --self-loop-scale=0.1 --be
 class Bench:
     """A scratch copy of Kaldi's AN4 recipe."""
 
-    def __init__(self, shared: Path, scratch: Path):
-        self.corpora = shared / "corpora"
+    def __init__(self, shared: Path, scratch: Path, every: int = 1):
+        self.corpora, self.every = shared / "corpora", every
         self.root = shutil.copytree(shared / "kaldi-made/an4", scratch / "s5", copy_function=shutil.copyfile)
         for path in [self.root, *self.root.rglob("*")]:
             path.chmod(0o755)
@@ -147,7 +150,7 @@ def start_up(bench: Bench) -> None:
 
 
 def tanh_training(bench: Bench) -> None:
-    """One pass of one job over the same examples, with the same network."""
+    """Two passes of one job over the same examples, with the same network."""
     bench.run("senone steps copy_data_dir data/train data/own")
     write_lines(bench.root / "data/own/wav.scp", (f"{key} {path}" for key, _, _, path in bench.an4))
     train = (
@@ -155,20 +158,14 @@ def tanh_training(bench: Bench) -> None:
         "--initial-num-hidden-layers 3 --shrink false data/own data/lang exp/tri3_ali tanh"
     )
     bench.run(f"senone steps make_mfcc data/own; {train}", 2)
-    script = (
-        "from pathlib import Path; from senone.training import frame_classifier as f; from senone.io.kaldi import *; "
-        "from senone.nnet.files import NetworkModel as M; model = read_object(Path('tanh/0.mdl'), M.read); "
-        "f.train_pass(model.network, Path('tanh/egs/egs.1.0.ark'), 128, 5000, [0]); write_object(Path('1.mdl'), "
-        "model.write)"
-    )
-    ours = bench.run(f'python -c "{script}"')
+    ours = bench.run(f"python {decoding.HERE}/peers.py tanh_passes tanh/0.mdl tanh/egs/egs.1.0.ark 2")
     theirs = bench.run(
-        "nnet-shuffle-egs --buffer-size=5000 ark:tanh/egs/egs.1.0.ark ark:- "
-        "| nnet-train-parallel --num-threads=1 --minibatch-size=128 tanh/0.mdl ark:- 1.mdl"
+        "for model in tanh/0.mdl 1.mdl; do nnet-shuffle-egs --buffer-size=5000 ark:tanh/egs/egs.1.0.ark ark:- "
+        "| nnet-train-parallel --num-threads=1 --minibatch-size=128 $model ark:- 1.mdl; done"
     )
-    frames = int((bench.root / "tanh/egs/samples_per_iter").read_text())
+    frames = 2 * int((bench.root / "tanh/egs/samples_per_iter").read_text())
     rates = " and ".join(f"{frames / cost.cpu_seconds:,.0f}" for cost in (ours, theirs))
-    compare("tanh training, one pass", ours, theirs, 3, f"{rates} frames a CPU second")
+    compare("tanh training, two passes", ours, theirs, 3, f"{rates} frames a CPU second")
 
 
 def _recipe(corpus: str, recipe: str, most_wer: float, most_seconds: float | None = None) -> Callable[[Bench], None]:
@@ -200,16 +197,31 @@ RECIPES = {
     "libri5_gmm": _recipe("libri5", "gmm", 20.9),
     "libri5_tanh": _recipe("libri5", "tanh", 20.4),
 }
+LARGE = {
+    f.__name__: f
+    for f in (
+        graph_building,
+        estimation,
+        decoding.audio_to_words,
+        decoding.vosk,
+        decoding.modes,
+        decoding.search,
+        decoding.rescoring,
+        decoding.long_file,
+    )
+}
+ALL = QUICK | RECIPES | LARGE
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(QUICK | RECIPES))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ALL))
     parser.add_argument(
         "--shared", type=Path, default=os.environ.get("SENONE_SHARED", Path(__file__).parents[2] / "shared")
     )
+    parser.add_argument("--every", type=int, default=1, help="decode only every nth utterance of libri5's dev set")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(QUICK | RECIPES):
+    if unknown := set(arguments.names) - set(ALL):
         parser.error(f"no benchmark is named {', '.join(unknown)}")
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if lacking := [program for program in ("compute-mfcc-feats", "time", "taskset") if not shutil.which(program)]:
@@ -218,9 +230,9 @@ def main() -> None:
     row(["Work", "senone", "Kaldi", "Ratio", "Target", "Note"])
     row(["---"] * 6)
     with TemporaryDirectory() as scratch:
-        bench = Bench(arguments.shared.resolve(), Path(scratch))
+        bench = Bench(arguments.shared.resolve(), Path(scratch), arguments.every)
         for name in arguments.names or QUICK:
-            (QUICK | RECIPES)[name](bench)
+            ALL[name](bench)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,14 @@ class Sizes:
         return self._scaled(8, -0.25, 5, 10)
 
     @property
+    def tanh_noise(self) -> float:
+        return self._scaled(120, -0.6, 0, 150) / 100
+
+    @property
+    def tanh_prior_power(self) -> float:
+        return self._scaled(50, 0.3, 40, 100) / 100
+
+    @property
     def epochs(self) -> int:
         return self._scaled(24, -0.1, 12, 30)
 

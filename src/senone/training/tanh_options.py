@@ -62,6 +62,8 @@ class TanhOptions(Options):
     max_change: float = Field(10, ge=0)
     input_noise: float = Field(0, ge=0)
     """The standard deviation of noise that is added to the features in training. Kaldi has no such option."""
+    prior_power: float = Field(1, gt=0, le=1)
+    """Below 1, rare pdfs gain less from their small priors. Kaldi has no such option either."""
     mix_up: int = Field(0, ge=0, le=1_000_000)
     stage: int = -5
     cleanup: bool = True

@@ -30,6 +30,8 @@ def train_tanh_network(run: Run, gmm: Output, epochs: int | None, width: int | N
         num_jobs_nnet=_JOBS,
         samples_per_iter=max(1, run.data.num_frames // (_JOBS * -(-_ITERATIONS // epochs))),
         num_iters_final=8,
+        input_noise=sizes.tanh_noise,
+        prior_power=sizes.tanh_prior_power,
     )
 
     def train(out: Path) -> None:

@@ -259,12 +259,12 @@ def _norms(old: Component, new: Component) -> tuple[float, float]:
     return change, max(size, 1e-20)
 
 
-def _with_counts(model: NetworkModel, source: Path) -> NetworkModel:
+def _with_counts(model: NetworkModel, source: Path, power: float) -> NetworkModel:
     """With the transition probabilities and the priors of an alignment folder."""
     transitions, counts = model.transitions, np.zeros(model.transitions.num_ids + 1)
     for ids in read_alignments(source, transitions).values():
         np.add.at(counts, ids, 1)
-    priors = np.maximum(np.bincount(transitions.pdf[1:], counts[1:]) / counts.sum(), PRIOR_FLOOR)
+    priors = np.maximum(np.bincount(transitions.pdf[1:], counts[1:]) / counts.sum(), PRIOR_FLOOR) ** power
     return replace(model, transitions=transitions.reestimated(counts), priors=priors / priors.sum())
 
 
@@ -316,7 +316,7 @@ def train_tanh(
             raise SenoneError(f"does not have the phones and topology of {source}", lang.folder)
         trainer.write(0, trainer.initial(transitions))
     if stage <= _TRANSITIONS:
-        journal.reached(0, trainer.write(0, _with_counts(trainer.read(0), source)))
+        journal.reached(0, trainer.write(0, _with_counts(trainer.read(0), source, options.prior_power)))
     if iterations := range(max(stage, 0), schedule.total):
         model = trainer.read(iterations[0])
         with progress("network", len(iterations)) as advance:
