@@ -98,7 +98,8 @@ def modes(bench: "Bench") -> None:
         costs = (
             bench.warm(command, "dev"),
             bench.run(
-                f"mkdir -p {theirs}; {program} {BEAMS} --acoustic-scale=1 --frame-subsampling-factor=3 {IVECTORS} {options} "
+                f"mkdir -p {theirs}; {program} {BEAMS} --acoustic-scale=1 "
+                f"--frame-subsampling-factor=3 {IVECTORS} {options} "
                 f"{MODEL} {GRAPH} scp:dev/feats.scp {_stored(theirs)}"
             ),
         )

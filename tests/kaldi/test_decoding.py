@@ -103,7 +103,8 @@ def test_nnet3_lattices_equal_kaldis(sh, chain, tmp_path, step, program, options
         "data/test_hires",
         ours := chain / "decode",
     )
-    theirs = f"{program} {SEARCH} {IVECTORS} {options} {chain}/final.mdl {GRAPH}/HCLG.fst scp:data/test_hires/feats.scp ark:- {TENFOLD}"
+    inputs = f"{chain}/final.mdl {GRAPH}/HCLG.fst scp:data/test_hires/feats.scp"
+    theirs = f"{program} {SEARCH} {IVECTORS} {options} {inputs} ark:- {TENFOLD}"
     assert closeness(ours, keep(sh, theirs, tmp_path)) > 0.98
     assert len(lattice_files(ours)) == 3
     stated = figure(r"%WER (\S+)", (ours / "wer_10_0.0").read_text())
@@ -127,7 +128,8 @@ def test_online_lattices_equal_kaldis(sh, tmp_path, online):
         ours := f"{model}/decode",
     )
     theirs = (
-        f"online2-wav-nnet3-latgen-faster --config={model}/conf/online.conf {SEARCH} --frames-per-chunk=20 --online={online} "
+        f"online2-wav-nnet3-latgen-faster --config={model}/conf/online.conf {SEARCH} --frames-per-chunk=20 "
+        f"--online={online} "
         f"{model}/final.mdl {GRAPH}/HCLG.fst ark:data/test/spk2utt scp:data/test/wav.scp ark:- {TENFOLD}"
     )
     mine, kaldis = best_words(lattices(ours), WORDS, 0.1), best_words(theirs, WORDS, 0.1)
@@ -142,7 +144,8 @@ def test_gmm_lattices_equal_kaldis(sh, features, tmp_path):
         "apply-cmvn --utt2spk=ark:data/test/utt2spk scp:data/test/cmvn.scp scp:data/test/feats.scp ark:- "
         "| splice-feats ark:- ark:- | transform-feats exp/tri3/final.mat ark:- ark:- "
         "| transform-feats --utt2spk=ark:data/test/utt2spk 'ark:cat exp/tri3/decode/trans.*|' ark:- ark:- "
-        "| gmm-latgen-faster --acoustic-scale=0.083333 --beam=13 --lattice-beam=6 exp/tri3/final.mdl exp/tri3/graph/HCLG.fst ark:- ark:-"
+        "| gmm-latgen-faster --acoustic-scale=0.083333 --beam=13 "
+        "--lattice-beam=6 exp/tri3/final.mdl exp/tri3/graph/HCLG.fst ark:- ark:-"
     )
     assert closeness(ours, keep(sh, theirs, tmp_path), 0.083333) > 0.98
 
@@ -259,7 +262,8 @@ def test_rescoring_equals_kaldis(sh, trigram, tmp_path):
         f"| fstrmsymbols data/lang_tg/phones/disambig.int > {tmp_path}/L.fst"
     )
     theirs = (
-        f"{lattices(source)} | lattice-scale --lm-scale=0 ark:- ark:- | lattice-to-phone-lattice exp/tri3/final.mdl ark:- ark:- "
+        f"{lattices(source)} | lattice-scale --lm-scale=0 ark:- ark:- "
+        "| lattice-to-phone-lattice exp/tri3/final.mdl ark:- ark:- "
         f"| lattice-compose ark:- {tmp_path}/L.fst ark:- | lattice-determinize ark:- ark:- "
         f"| lattice-compose --phi-label={backoff} ark:- data/lang_tg/G.fst ark:- "
         "| lattice-add-trans-probs --transition-scale=1 --self-loop-scale=0.1 exp/tri3/final.mdl ark:- ark:-"
@@ -267,7 +271,8 @@ def test_rescoring_equals_kaldis(sh, trigram, tmp_path):
     assert closeness(tmp_path / "ours", keep(sh, theirs, tmp_path / "theirs")) > 0.97
 
     theirs = (
-        f"{lattices(source)} | lattice-lmrescore --lm-scale=-1 ark:- 'fstproject --project_type=output data/lang_test/G.fst|' ark:- "
+        f"{lattices(source)} | lattice-lmrescore --lm-scale=-1 ark:- 'fstproject "
+        "--project_type=output data/lang_test/G.fst|' ark:- "
         "| lattice-lmrescore-const-arpa ark:- data/lang_const/G.carpa ark:-"
     )
     senone(
@@ -308,8 +313,10 @@ def test_lattices_as_alignments(sh, features, tmp_path):
     graphs = [graph for _, graph in read_phone_graphs(tmp_path / "lats", Path("exp/tri3/final.mdl"))]
     assert sum(len(graph.arcs) for graph in graphs) > 1.2 * sum(len(graph.best.phones) for graph in graphs)
     supervised = sh(
-        f"{lattices(tmp_path / 'lats')} | lattice-align-phones --replace-output-symbols=true exp/tri3/final.mdl ark:- ark:- "
-        "| chain-get-supervision --lattice-input=true --frame-subsampling-factor=3 --left-tolerance=5 --right-tolerance=5 "
+        f"{lattices(tmp_path / 'lats')} | lattice-align-phones "
+        "--replace-output-symbols=true exp/tri3/final.mdl ark:- ark:- "
+        "| chain-get-supervision --lattice-input=true --frame-subsampling-factor=3 --left-tolerance=5 "
+        "--right-tolerance=5 "
         "exp/chain_tree/tree exp/chain_tree/final.mdl ark:- ark:/dev/null"
     )
     assert figure(r"information for (\d+) utterances", supervised) == 130

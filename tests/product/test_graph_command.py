@@ -157,6 +157,14 @@ def test_a_cut_copy_is_no_model_and_can_be_done_again(speech, gmm_model, capsys,
     senone(*command)
     assert_described_truly(tmp_path)
 
+    in_place = "graph", "--model", tmp_path, "--lm", speech / "lm.arpa", "--out", tmp_path, "--overwrite"
+    with monkeypatch.context() as patch:
+        patch.setattr("senone.training.model_folder.copy", lambda draft, out: cut_short(draft, out / "absent"))
+        refusal(capsys, *in_place)
+    assert "`senone graph`" in refusal(capsys, "transcribe", speech / "test", "--model", tmp_path)
+    senone(*in_place)
+    assert_described_truly(tmp_path)
+
 
 def test_a_graph_too_big_for_memory_is_refused_at_once(speech, gmm_model, capsys, monkeypatch, tmp_path):
     assert memory.available_bytes() > 1e8

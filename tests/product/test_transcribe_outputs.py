@@ -75,7 +75,8 @@ def test_subtitles(chain_model, capsys, speech, talk, tmp_path):
     assert re.findall("[a-z']+", srt) == package.load(chain_model).transcribe(talk[0]).text.split()
     assert "--out" in refusal(capsys, *command, "vtt", speech / "test")
     senone(*command, "vtt", speech / "test", "--out", tmp_path)
-    assert (edited := tmp_path / "f3/f3-01.vtt").read_text().startswith("WEBVTT\n\n1\n00:00:00.")
+    edited = tmp_path / "f3/f3-01.vtt"
+    assert edited.read_text().startswith("WEBVTT\n\n1\n00:00:00.")
     write(edited, "corrected")
     assert "--overwrite" in refusal(capsys, *command, "vtt", speech / "test", "--out", tmp_path)
 

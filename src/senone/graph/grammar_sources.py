@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,12 @@ from senone.fst.fst import Edge, Fst, from_edges
 from senone.fst.trimming import with_only
 from senone.graph.grammar import word_labels
 from senone.io.text import read_lines
-from senone.lang.kneser_ney import estimate
+from senone.lang.fields import Block, read_blocks
+from senone.lang.kneser_ney import estimate_numbered
+from senone.lang.lm_text import Text
+from senone.lang.lm_words import ModelWords
 from senone.lang.ngram import NgramModel
-from senone.lang.symbols import BACKOFF, EPSILON, SymbolTable
+from senone.lang.symbols import BACKOFF, EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable
 from senone.lang.vocabulary import Vocabulary
 from senone.runtime.progress import log
 
@@ -24,19 +27,18 @@ _ORDER = 3
 
 def trigram_of(source: Path | Iterable[str], vocabulary: Vocabulary, more_words: Iterable[int] = ()) -> NgramModel:
     """Of the sentences in a file, or of some that are given. `more_words` are possible even if none has them."""
-    path, unknown = source if isinstance(source, Path) else None, Counter[str]()
-
-    def sentences() -> Iterator[list[str]]:
-        known = 0
-        for line in (line for _, line in read_lines(source)) if isinstance(source, Path) else source:
-            tokens = vocabulary.tokens(line)
-            unknown.update(lacking := vocabulary.unknown_among(tokens))
-            known += len(tokens) - len(lacking)
-            yield [vocabulary.words[word] for token in tokens for word in token.words]
-        if not known:
-            raise SenoneError("the language model's text has no word that is in the lexicon", path)
-
-    model = estimate(sentences(), _ORDER, (vocabulary.words[word] for word in more_words))
+    path, unknown, labels = source if isinstance(source, Path) else None, Counter[str](), set(more_words)
+    blocks = read_blocks(source) if isinstance(source, Path) else [Block.of("".join(f"{line}\n" for line in source))]
+    text = Text.parse(blocks, path or Path("the transcripts"))
+    for written, count in text.counts().items():
+        tokens = vocabulary.tokens(written)
+        unknown.update(dict.fromkeys(vocabulary.unknown_among(tokens), count))
+        labels.update(word for token in tokens for word in token.words)
+    if len(unknown) == len(text.tokens):
+        raise SenoneError("the language model's text has no word that is in the lexicon", path)
+    listed = [SENTENCE_START, SENTENCE_END, *(vocabulary.words[label] for label in sorted(labels))]
+    words = ModelWords(listed, unknown_word=vocabulary.words[vocabulary.unknown])
+    model = estimate_numbered(text.sentences(words), _ORDER, listed)
     if path and unknown:
         commonest = some(word for word, _ in unknown.most_common())
         log.warning("%s: %d words are not in the lexicon, and can't be recognised: %s", path, len(unknown), commonest)

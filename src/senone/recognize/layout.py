@@ -48,11 +48,13 @@ class Layout:
         lang: Path | None = None,
         name: str = "final.mdl",
         online_config: Path | None = None,
+        unfinished: bool = False,
     ):
         if not folder.is_dir():
             raise SenoneError("a model is a folder, not a file" if folder.exists() else "no such folder", folder)
-        if not read_description(folder).get("complete", True):
-            raise SenoneError("its training has not finished: run the same `senone train` command again", folder)
+        if not (unfinished or read_description(folder).get("complete", True)):
+            command = "graph" if "graph" in read_description(folder) else "train"
+            raise SenoneError(f"the `senone {command}` that was writing it has not finished: run it again", folder)
         self.folder, self._graph, self._lang = folder, graph, lang
         self.am = folder / "am" if (folder / "am" / name).exists() else folder
         self.model = self.am / name

@@ -13,7 +13,7 @@ STEP = np.dtype([("pdf", "<u4"), ("weight", "<f4"), ("target", "<u4")], align=Tr
 
 
 class SearchGraph(NamedTuple):
-    """Each state's epsilon arcs and its emitting ones lie apart, in order of weight, with only what the search reads."""
+    """Each state's epsilon arcs and its emitting ones lie apart, by weight, with only what the search reads."""
 
     start: int
     num_pdfs: int

@@ -37,7 +37,7 @@ def copy_acoustic_model(layout: Layout, file: NetworkFile, silence: list[int], t
         settings |= {"acoustic_scale": 1, "frame_subsampling_factor": file.natural_subsampling}
     write_config(target / "conf" / "model.conf", settings := settings | stated)
     if file.is_network:
-        online = _write_input(layout.online_setup(), target) | {_ENDPOINT_PHONES: settings[_ENDPOINT_PHONES]}
+        online = write_input(layout.online_setup(), target) | {_ENDPOINT_PHONES: settings[_ENDPOINT_PHONES]}
         write_config(target / "conf" / ("online_nnet2_decoding.conf" if file.nnet2 else "online.conf"), online)
     else:
         _write_features(read_feature_config(layout.am, source / "conf"), target)
@@ -49,7 +49,7 @@ def _write_features(features: FeatureOptions, target: Path) -> dict[str, object]
     return {"feature_type": kind, f"{kind}_config": f"conf/{kind}.conf"}
 
 
-def _write_input(setup: OnlineSetup, target: Path) -> dict[str, object]:
+def write_input(setup: OnlineSetup, target: Path) -> dict[str, object]:
     """Write the files where Vosk looks for them, and return the options through which Kaldi finds them."""
     online = _write_features(setup.features, target)
     if setup.cmvn:

@@ -9,7 +9,7 @@ import numpy as np
 from senone.features.cmvn import OnlineCmvn, OnlineCmvnOptions
 from senone.features.options import MfccOptions
 from senone.fst.files import read_fst
-from senone.gmm.ivectors import FILES, IvectorModel, paths_in
+from senone.gmm.ivectors import IvectorModel, paths_in
 from senone.graph.chain import Supervision, normalization_graph
 from senone.graph.phone_lm import PhoneLmOptions
 from senone.hmm.transitions import TransitionModel
@@ -22,7 +22,8 @@ from senone.nnet.files import NetworkModel
 from senone.nnet.forward_backward import initial_probabilities
 from senone.nnet.xconfig import Xconfig
 from senone.options import write_config
-from senone.recognize.online_setup import VOSK_IVECTORS
+from senone.recognize.online_setup import VOSK_IVECTORS, OnlineSetup
+from senone.training.acoustic_copy import write_input
 from senone.training.alignment_lattices import read_phone_graphs, write_alignment_lattices
 from senone.training.alignments import read_transforms
 from senone.training.chain_examples import ChainExamples, Take
@@ -165,19 +166,11 @@ class ChainRecipe:
     def assemble(self, model: Path) -> None:
         """Lay out `am`, `ivector` and `conf`, with the configs through which Kaldi finds them."""
         copy(self.network.folder, model / "am")
-        copy(self.extractor.folder, model / "ivector")
-        copy(self.extractor / "global_cmvn.stats", model / "am" / "global_cmvn.stats")
         for name in ("tree", "den.fst"):
             copy(self.tree / name, model / "am" / name)
-        self.mfcc.write(model / "conf" / "mfcc.conf", always=["sample_frequency"])
-        files = {option: f"ivector/{name}" for option, name in FILES.items()}
-        write_config(model / "conf" / "ivector_extractor.conf", files | VOSK_IVECTORS.model_dump(exclude_defaults=True))
-        online = {
-            "feature_type": "mfcc",
-            "mfcc_config": "conf/mfcc.conf",
-            "cmvn_config": "ivector/online_cmvn.conf",
-            "global_cmvn_stats": "am/global_cmvn.stats",
-            "ivector_extraction_config": "conf/ivector_extractor.conf",
-            "endpoint.silence_phones": ":".join(map(str, self.run.lang.phone_list("silence"))),
-        }
-        write_config(model / "conf" / "online.conf", online)
+        ivectors = self._ivector_model()
+        online = write_input(
+            OnlineSetup(self.mfcc, (ivectors.input.global_stats, OnlineCmvnOptions()), ivectors), model
+        )
+        silence = ":".join(map(str, self.run.lang.phone_list("silence")))
+        write_config(model / "conf" / "online.conf", online | {"endpoint.silence_phones": silence})

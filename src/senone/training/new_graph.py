@@ -45,7 +45,10 @@ def with_new_graph(model: Path, out: Path, sources: GraphSources, overwrite: boo
     if len(grammars := [flag(name) for name in given if name != "lexicon"]) > 1:
         raise SenoneError(f"give only one of {some(grammars)}")
     require_files(*given.values())
-    layout, description = Layout(model), read_description(model)
+    description = read_description(model)
+    # A change in place that was cut short leaves the acoustic model whole, but maybe not the grammar.
+    mendable = "graph" in description and bool(grammars) and model.resolve() == out.resolve()
+    layout = Layout(model, unfinished=mendable)
     _check_model(layout, sources.lexicon is not None, bool(grammars))
     in_place = _check_out(layout, out, overwrite)
     (tree, transitions), file = read_hmms(layout.am), NetworkFile(layout.model)
