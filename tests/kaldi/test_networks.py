@@ -96,7 +96,7 @@ def test_gmm_scores(sh, features, tmp_path, name):
         matrices(f"gmm-compute-likes {path} ark:{tmp_path}/x ark:-")["a"],
         model.mixtures.score(frames),
     )
-    assert np.abs(ours - theirs)[theirs > -300].max() < 1e-3
+    assert np.abs(ours - theirs)[theirs > -500].max() < 1e-3
     assert np.allclose(ours, theirs, rtol=1e-5)  # float32 holds no thousandths of the scores of hopeless pdfs
 
 

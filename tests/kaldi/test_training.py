@@ -62,20 +62,7 @@ def graph_for(model, folder):
 @pytest.fixture(scope="module")
 def ladder(root, features):
     data, exp = (root / "data/train", root / "data/lang"), root / "ours"
-    senone("steps", "subset_data_dir", "--shortest", data[0], 500, root / "data/short")
-    senone(
-        "steps",
-        "train_mono",
-        "--num-iters",
-        12,
-        "--max-iter-inc",
-        9,
-        "--boost-silence",
-        1.25,
-        root / "data/short",
-        data[1],
-        exp / "mono",
-    )
+    senone("steps", "train_mono", "--boost-silence", 1.25, *data, exp / "mono")
     senone("steps", "align_si", "--nj", 3, *data, exp / "mono", exp / "mono_ali")
     senone("steps", "train_deltas", *BRIEF, 600, 2500, *data, exp / "mono_ali", exp / "tri1")
     senone(
@@ -104,9 +91,9 @@ def test_kaldi_decodes_and_goes_on_from_each_rung(sh, ladder, tmp_path, name, mo
         f"{graph_for(model, tmp_path)} ark:- ark:-"
     )
     assert wer(Path("data/test/text"), best_words(f"{frames} | {decode}", Path("data/lang/words.txt"), 0.07)) < most
-    frames = kaldi_features("data/short" if name == "mono" else "data/train", model, adapted and model)
+    frames = kaldi_features("data/train", model, adapted and model)
     log = sh(f"{frames} | gmm-acc-stats-ali {model}/final.mdl ark:- 'ark:gunzip -c {model}/ali.*.gz|' {tmp_path}/acc")
-    assert figure(r"Done (\d+) files", log) == (500 if name == "mono" else 948)
+    assert figure(r"Done (\d+) files", log) == 948
     sh(
         f"gunzip -c {model}/ali.1.gz | convert-ali {model}/final.mdl exp/tri3/final.mdl exp/tri3/tree ark:- "
         "ark:/dev/null"
@@ -249,7 +236,12 @@ def test_the_tanh_recipe_survives_an_interruption_and_works_in_kaldi(sh, feature
         Path("data/lang/words.txt"),
         0.1,
     )
-    assert wer(Path("data/test/text"), heard) < 9
+    senone(
+        "steps", "nnet2/decode", "--transform-dir", "exp/tri3/decode", "exp/tri3/graph", "data/test", tmp_path / "ours"
+    )
+    ours = figure(r"%WER (\S+)", (tmp_path / "ours/wer_10_0.0").read_text())
+    assert wer(Path("data/test/text"), heard) == pytest.approx(ours, abs=1)
+    assert ours < 13.1  # even so small a network, so briefly trained, beats Kaldi's monophones
 
 
 def test_examples_with_speaker_vectors_are_reused_and_kept(sh, features, capsys, tmp_path):

@@ -3,6 +3,9 @@
 A Gaussian's weighted log-likelihood is linear in [x, x²]:
 
     log w N(x) = g + (mean / variance) . x - (0.5 / variance) . x²
+
+That is how it is stored and estimated. Scores are taken as the peak less a squared distance, which costs the same two
+multiply-adds for each dimension, and does not lose a narrow Gaussian's third decimal in float32.
 """
 
 from dataclasses import dataclass
@@ -26,10 +29,11 @@ class Gaussians(NamedTuple):
     """`Mixtures` as kernels take them."""
 
     offsets: np.ndarray
-    constants: np.ndarray
-    linear: np.ndarray
+    peaks: np.ndarray
+    rulers: np.ndarray
+    """[Gaussians, dim, 2]: the scale and the offset that turn each x into its distance from the mean."""
     scratch: np.ndarray
-    """A row for each of [x, x²] over a block of frames, and then one for each of a pdf's Gaussians."""
+    """A row for each dimension of a block of frames, and then one for each of a pdf's Gaussians."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +71,16 @@ class Mixtures:
             raise SenoneError(f"the features have dimension {frames.shape[1]}, but the model's have {self.dim}")
 
     @cached_property
-    def _most(self) -> int:
-        return int(np.diff(self.offsets).max())
+    def _for_scoring(self) -> tuple[np.ndarray, np.ndarray, int]:
+        scales = np.sqrt(0.5 / self.variances)
+        peaks = self.constants + np.square(scales * self.means).sum(axis=1)
+        rulers = np.stack([scales, -scales * self.means], axis=2, dtype=np.float32)
+        return peaks.astype(np.float32), rulers, int(np.diff(self.offsets).max())
 
     def gaussians(self) -> Gaussians:
         """For one thread."""
-        scratch = np.zeros((2 * self.dim + self._most + 1, BLOCK), np.float32)
-        return Gaussians(self.offsets, self.constants, self.linear, scratch)
+        peaks, rulers, most = self._for_scoring
+        return Gaussians(self.offsets, peaks, rulers, np.zeros((self.dim + most + 1, BLOCK), np.float32))
 
     def score(self, frames: np.ndarray) -> np.ndarray:
         """Log-likelihoods [frames, pdfs]."""
@@ -140,26 +147,33 @@ class Mixtures:
 
 @lean_helper
 def load_block(frames: np.ndarray, scratch: np.ndarray) -> None:
-    dim = frames.shape[1]
     for t in range(len(frames)):
-        for d in range(dim):
-            scratch[d, t], scratch[dim + d, t] = frames[t, d], frames[t, d] * frames[t, d]
+        for d in range(frames.shape[1]):
+            scratch[d, t] = frames[t, d]
+
+
+@lean_helper
+def _nearer(score: lanes.Lanes, x: lanes.Lanes, ruler: np.ndarray) -> lanes.Lanes:
+    distance = x * ruler[0] + ruler[1]
+    return score - distance * distance
 
 
 @lean_helper
 def score_pdf(gaussians: Gaussians, pdf: int, out: np.ndarray) -> None:
-    """Fill a column of `out`: a matrix product with the frames in the lanes, then a log-sum-exp over the Gaussians."""
-    offsets, constants, linear, scratch = gaussians
-    begin, size, each = offsets[pdf], offsets[pdf + 1] - offsets[pdf], linear.shape[1] * BLOCK
+    """Fill a column of `out`: each Gaussian's scores with the frames in the lanes, then a log-sum-exp over them."""
+    offsets, peaks, rulers, scratch = gaussians
+    begin, size, dim = offsets[pdf], offsets[pdf + 1] - offsets[pdf], rulers.shape[1]
+    each = dim * BLOCK
     # Two Gaussians at a time give the processor enough independent sums to stay busy.
     for g in range(0, size, 2):
         one, two = begin + g, begin + min(g + 1, size - 1)
-        a = b = lanes.splat(constants[one])
-        c = e = lanes.splat(constants[two])
-        for k in range(linear.shape[1]):
-            early, late = lanes.load(scratch, k * BLOCK), lanes.load(scratch, k * BLOCK + WIDTH)
-            a, b = a + linear[one, k] * early, b + linear[one, k] * late
-            c, e = c + linear[two, k] * early, e + linear[two, k] * late
+        a = b = lanes.splat(peaks[one])
+        c = e = lanes.splat(peaks[two])
+        first, second = rulers[one], rulers[two]
+        for d in range(dim):
+            early, late = lanes.load(scratch, d * BLOCK), lanes.load(scratch, d * BLOCK + WIDTH)
+            a, b = _nearer(a, early, first[d]), _nearer(b, late, first[d])
+            c, e = _nearer(c, early, second[d]), _nearer(e, late, second[d])
         for index, sums in enumerate((a, b, c, e)):
             lanes.store(scratch, each + g * BLOCK + index * WIDTH, sums)
     for half in range(each, each + BLOCK if size > 1 else each, WIDTH):
@@ -170,7 +184,7 @@ def score_pdf(gaussians: Gaussians, pdf: int, out: np.ndarray) -> None:
             total += lanes.exp(lanes.load(scratch, g * BLOCK + half) - peak)
         lanes.store(scratch, half, peak + lanes.log(total))
     for t in range(len(out)):
-        out[t, pdf] = scratch[linear.shape[1], t]
+        out[t, pdf] = scratch[dim, t]
 
 
 @lean_kernel
