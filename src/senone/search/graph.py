@@ -24,13 +24,14 @@ class SearchGraph(NamedTuple):
     """uint32: state s has epsilon arcs from `bounds[2s]`, and emitting ones from `bounds[2s+1]` to `bounds[2s+2]`."""
     steps: np.ndarray
     labels: np.ndarray
-    """int32 [arcs, 2]: the transition id and the word."""
+    """[arcs, 2]: the transition id and the word, in 16 bits where that is enough."""
 
     @classmethod
     def of(cls, fst: Fst, pdf_of: np.ndarray, costs: np.ndarray | None = None) -> "SearchGraph":
         """`pdf_of` and `costs`, which are added to the weights, are indexed by transition id."""
         bounds = np.empty(2 * fst.num_states + 1, np.uint32)
-        steps, labels = np.empty(len(fst.arcs), STEP), np.empty((len(fst.arcs), 2), np.int32)
+        is_small = max(len(pdf_of), fst.arcs["olabel"].max(initial=0)) < 1 << 16
+        steps, labels = np.empty(len(fst.arcs), STEP), np.empty((len(fst.arcs), 2), np.uint16 if is_small else np.int32)
         costs = np.zeros(len(pdf_of), np.float32) if costs is None else costs
         order = np.empty(np.diff(fst.offsets).max(), STEP)
         num_pdfs = _lay_out(fst, pdf_of, costs, order, bounds, steps, labels)

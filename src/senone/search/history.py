@@ -86,4 +86,4 @@ def lattice_arcs(
     inner["begin"] = np.arange(len(entries))
     inner["end"] = inner["begin"] + (transitions > 0)
     last["source"], last["target"], last["graph"] = np.arange(len(tokens) - len(finals), len(tokens)), FINAL, finals
-    return arcs, np.ascontiguousarray(transitions)
+    return arcs, transitions.astype(np.int32)

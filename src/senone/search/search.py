@@ -16,7 +16,7 @@ from senone.search import history, kernels
 from senone.search.graph import SearchGraph
 
 _FIRST_CAPACITY = 1 << 16
-_FEWEST_FRAMES_BETWEEN_PRUNINGS = 32
+_FEWEST_FRAMES_BETWEEN_PRUNINGS = 12
 
 
 class SearchOptions(Options):
@@ -167,4 +167,4 @@ class Search:
 
     def _labels_back(self, token: int, frames: int) -> np.ndarray:
         labels = self.graph.labels
-        return labels[history.trace_back(self._tokens, self._frame[0] + token, labels, frames)]
+        return labels[history.trace_back(self._tokens, self._frame[0] + token, labels, frames)].astype(np.int32)
