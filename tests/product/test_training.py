@@ -82,7 +82,7 @@ def test_another_recipe_leaves_nothing_of_the_last_but_keeps_the_users_files(tra
     out = shutil.copytree(chain_model, tmp_path / "model")
     notes = write(out / "conf/notes.txt", "mine")
     train(out, recipe="gmm")
-    assert {path.name for path in (out / "conf").iterdir()} == {"mfcc.conf", "model.conf", notes.name}
+    assert {path.name for path in (out / "conf").iterdir()} == {"mfcc.conf", "model.conf", "scoring.conf", notes.name}
     assert not (out / "align/final.mdl").exists()
     write(out / "conf/model.conf", "--beam=9\n")
     with pytest.raises(senone.SenoneError, match=r"has been changed .*conf/model\.conf"):

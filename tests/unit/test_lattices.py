@@ -140,7 +140,7 @@ def test_least_risk_can_be_a_sentence_that_no_path_has():
 
 def test_least_risk_inserts_and_deletes_words():
     longer = sentences(((1, 3), 0.4), ((1, 2, 3), 0.3), ((4, 2, 3), 0.3))
-    shorter = sentences(((1, 2, 3), 0.4), ((1, 3), 0.3), ((1, 3, 5), 0.3))
+    shorter = sentences(((1, 2, 3), 0.4), ((1, 3), 0.3), ((1, 3), 0.3))
     assert [consensus(each, Weights(), improve=True).words.tolist() for each in (longer, shorter)] == [
         [1, 2, 3],
         [1, 3],

@@ -53,7 +53,8 @@ class Extractor:
         terms = np.zeros((gaussians, features + dim, -(-dim // WIDTH) * WIDTH), np.float32)
         for own, projection, precision in zip(terms, self.projections, self.precisions, strict=True):
             own[:features, :dim] = linear = precision @ projection
-            own[features:, :dim] = projection.T @ linear
+            quadratic = projection.T @ linear
+            own[features:, :dim] = (quadratic + quadratic.T) / 2  # the solver needs exact symmetry
         return (self.projections[:, :, 0] * self.prior_offset).astype(np.float32), terms
 
     @classmethod

@@ -54,33 +54,45 @@ def _mix(weights: np.ndarray, rows: np.ndarray, first: int, width: int) -> Lanes
 
 @summing_helper
 def _dot(one: np.ndarray, other: np.ndarray) -> float:
-    total = np.float32(0)
+    total = 0.0
     for i in range(len(one)):
         total += one[i] * other[i]
     return total
 
 
-@lean_helper
+@summing_helper
+def _multiply(quadratic: np.ndarray, prior: float, x: np.ndarray, out: np.ndarray) -> None:
+    """(quadratic + prior I) x, as a sum of rows, of which two go through each pass over `out`."""
+    for i in range(len(x)):
+        out[i] = prior * x[i]
+    for k in range(0, len(quadratic), 2):
+        first, second, a, b = quadratic[k], quadratic[min(k + 1, len(quadratic) - 1)], x[k], x[k + 1]
+        for i in range(len(x)):
+            out[i] += a * first[i] + b * second[i]
+
+
+@summing_helper
 def _solve(quadratic: np.ndarray, linear: np.ndarray, prior: float, x: np.ndarray, work: np.ndarray) -> None:
-    """Improve x in (quadratic + prior I) x = linear, by conjugate gradients."""
-    (dim, width), residual, direction, product = quadratic.shape, work[0], work[1], work[2]
-    head = x[:dim]
-    for k in range(0, width, WIDTH):
-        store(residual, k, load(linear, k) - _mix(head, quadratic, k, width) - prior * load(x, k))
-        store(direction, k, load(residual, k))
-    norm, head = _dot(residual, residual), direction[:dim]
+    """Improve x in (quadratic + prior I) x = linear, by conjugate gradients.
+
+    From a cold start the steps run out, in Kaldi too. Only in float64 do they end where Kaldi's do.
+    """
+    residual, direction, product = work[0], work[1], work[2]
+    _multiply(quadratic, prior, x, product)
+    for i in range(len(x)):
+        residual[i] = direction[i] = linear[i] - product[i]
+    norm = _dot(residual, residual)
     for _ in range(_MOST_STEPS):
         if norm < _CLOSE_ENOUGH**2:
             return
-        for k in range(0, width, WIDTH):
-            store(product, k, _mix(head, quadratic, k, width) + prior * load(direction, k))
+        _multiply(quadratic, prior, direction, product)
         step = norm / _dot(product, direction)
-        for k in range(0, width, WIDTH):
-            store(x, k, load(x, k) + step * load(direction, k))
-            store(residual, k, load(residual, k) - step * load(product, k))
+        for i in range(len(x)):
+            x[i] += step * direction[i]
+            residual[i] -= step * product[i]
         previous, norm = norm, _dot(residual, residual)
-        for k in range(0, width, WIDTH):
-            store(direction, k, load(residual, k) + norm / previous * load(direction, k))
+        for i in range(len(x)):
+            direction[i] = residual[i] + norm / previous * direction[i]
 
 
 @kernel
@@ -105,7 +117,7 @@ def estimate(
     (gaussians, features), width = means.shape, len(linear)
     counts, sums = np.zeros(gaussians), np.zeros((gaussians, features), np.float32)
     touched, is_touched = np.empty(gaussians, np.int64), np.zeros(gaussians, np.bool_)
-    work, done = np.empty((3, width), np.float32), 0
+    work, done = np.empty((3, width)), 0
     for group in range(len(stops) + 1):
         end, num_touched = stops[group] if group < len(stops) else len(rows), 0
         for index in range(done, end):

@@ -139,8 +139,8 @@ class IvectorStream:
 
     def __init__(self, model: IvectorModel, speaker: IvectorState | None = None):
         self.model, dim, width = model, model.extractor.dim, model.extractor.online_terms[1].shape[2]
-        self._ivector = np.zeros(width, np.float32)
-        speaker = speaker or IvectorState(None, 0.0, self._ivector, np.zeros((dim, width), np.float32))
+        self._ivector = np.zeros(width)
+        speaker = speaker or IvectorState(None, 0.0, np.zeros(width, np.float32), np.zeros((dim, width), np.float32))
         self._count, self._linear, self._quadratic = speaker.occupancy, speaker.linear.copy(), speaker.quadratic.copy()
         self._cmvn = OnlineCmvn(model.input.global_stats, model.input.cmvn, speaker.cmvn)
         self._for_ubm, self._for_extractor = model.input.projection(), model.input.projection()

@@ -78,7 +78,9 @@ def renumbered(grammar: Fst, old: SymbolTable, vocabulary: Vocabulary) -> Fst:
     """The same grammar in the numbers of `vocabulary`, without the words that it lacks."""
     used = np.union1d(grammar.arcs["ilabel"], grammar.arcs["olabel"]).tolist()
     words = [label for label in used if label and old[label] not in (EPSILON, BACKOFF)]
-    found = word_labels(NgramModel([old[label] for label in words], [], []), vocabulary)
+    found = word_labels(
+        NgramModel([SENTENCE_START, SENTENCE_END, *(old[label] for label in words)], [], []), vocabulary
+    )[2:]
     labels = np.full(max(old.symbols) + 1, -1, np.int32)
     labels[words], labels[0] = np.where(found > 0, found, -1), 0
     if BACKOFF in old.ids:

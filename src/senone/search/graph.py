@@ -71,13 +71,16 @@ def _lay_out(
 
 @lean_helper
 def _sort(entries: np.ndarray) -> None:
-    """Shell's sort, by weight: most states have two or three arcs, but one may have a vocabulary's."""
+    """Shell's sort: most states have two or three arcs, but one may have a vocabulary's.
+
+    Ties keep their order, so that of two homophones with one cost the first wins, as it does in Kaldi.
+    """
     gap = len(entries)
     while gap > 1:
         gap = gap // 3 + 1
         for last in range(gap, len(entries)):
             weight, target, place = entries[last].weight, entries[last].target, last
-            while place >= gap and entries[place - gap].weight > weight:
+            while place >= gap and (entries[place - gap].weight, entries[place - gap].target) > (weight, target):
                 entries[place].weight, entries[place].target = entries[place - gap].weight, entries[place - gap].target
                 place -= gap
             entries[place].weight, entries[place].target = weight, target

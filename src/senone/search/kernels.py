@@ -43,8 +43,10 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, graph: SearchGraph) -> "Scratch":
-        counters = (np.empty(size, np.int32) for size in (len(graph.finals), _MOST_BINS + 1, _MOST_IMPROVED))
-        return cls(*counters, np.empty(_OFFERS_AT_ONCE + graph.most_arcs, TOKEN))
+        slots, histogram, improved = (
+            np.empty(n, np.int32) for n in (len(graph.finals), _MOST_BINS + 1, _MOST_IMPROVED)
+        )
+        return cls(slots, histogram, improved, np.empty(_OFFERS_AT_ONCE + graph.most_arcs, TOKEN))
 
 
 class LazyScores(NamedTuple):

@@ -69,7 +69,7 @@ def publish(model: Path, out: Path, description: dict[str, Any], kept: tuple[str
     old = read_description(out).get("files", {})
     files = {name: digests for name, digests in old.items() if name.startswith(kept)}
     files |= {name: [value] for name, value in contents(model).items()}
-    either = {name: old.get(name, []) + files.get(name, []) for name in old | files}
+    either = {name: list(dict.fromkeys(old.get(name, []) + files.get(name, []))) for name in old | files}
     _describe(out, {"complete": False} | description | {"files": either})
     for name in old.keys() - files.keys():
         if (out / name).resolve().is_relative_to(out.resolve()):
