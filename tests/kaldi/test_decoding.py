@@ -24,6 +24,11 @@ WORDS, TEXT, GRAPH = Path("data/lang/words.txt"), Path("data/test/text"), "exp/c
 CHAIN = "--acwt", 1, "--post-decode-acwt", 10, "--lattice-beam", 6
 SEARCH = "--frame-subsampling-factor=3 --acoustic-scale=1 --beam=15 --max-active=7000 --lattice-beam=6"
 IVECTORS = "--online-ivectors=scp:exp/iv/ivector_online.scp --online-ivector-period=10"
+ADAPTED = (
+    "apply-cmvn --utt2spk=ark:data/test/utt2spk scp:data/test/cmvn.scp scp:data/test/feats.scp ark:- "
+    "| splice-feats ark:- ark:- | transform-feats exp/tri3/final.mat ark:- ark:- "
+    "| transform-feats --utt2spk=ark:data/test/utt2spk 'ark:cat exp/tri3/decode/trans.*|' ark:- ark:- "
+)
 TENFOLD = "| lattice-scale --acoustic-scale=10 ark:- ark:-"
 
 
@@ -141,9 +146,7 @@ def test_gmm_lattices_equal_kaldis(sh, features, tmp_path):
         "steps", "decode", "--transform-dir", "exp/tri3/decode", "exp/tri3/graph", "data/test", ours := "exp/tri3/once"
     )
     theirs = (
-        "apply-cmvn --utt2spk=ark:data/test/utt2spk scp:data/test/cmvn.scp scp:data/test/feats.scp ark:- "
-        "| splice-feats ark:- ark:- | transform-feats exp/tri3/final.mat ark:- ark:- "
-        "| transform-feats --utt2spk=ark:data/test/utt2spk 'ark:cat exp/tri3/decode/trans.*|' ark:- ark:- "
+        f"{ADAPTED} "
         "| gmm-latgen-faster --acoustic-scale=0.083333 --beam=13 "
         "--lattice-beam=6 exp/tri3/final.mdl exp/tri3/graph/HCLG.fst ark:- ark:-"
     )
@@ -281,6 +284,28 @@ def test_rescoring_equals_kaldis(sh, trigram, tmp_path):
     senone("steps", "lmrescore", "--mode", 3, "data/lang_test", "data/lang_tg", "data/test", source, tmp_path / "three")
     assert closeness(tmp_path / "const", keep(sh, theirs, tmp_path / "theirs")) == 1
     assert closeness(tmp_path / "three", tmp_path / "theirs") == 1
+
+
+def test_lattices_that_are_not_determinised_give_the_same_words(sh, features, trigram, tmp_path):
+    shutil.copy("exp/tri3/final.mdl", tmp_path)
+    decode = f"{ADAPTED} | gmm-latgen-faster --determinize-lattice=false --lattice-beam=3 exp/tri3/final.mdl"
+    keep(sh, f"{decode} exp/tri3/graph/HCLG.fst ark:- ark:-", raw := tmp_path / "raw")
+    keep(sh, f"{lattices(raw)} | lattice-determinize --acoustic-scale=0.1 ark:- ark:-", tmp_path / "made")
+    for step, lang in (("lmrescore_const_arpa", "data/lang_const"), ("lmrescore", "data/lang_tg")):
+        for name in ("raw", "made"):
+            senone(
+                "steps",
+                step,
+                "--skip-scoring",
+                "data/lang_test",
+                lang,
+                "data/test",
+                tmp_path / name,
+                tmp_path / f"{name}2",
+            )
+        assert best_words(lattices(tmp_path / "raw2"), WORDS, 0.1) == best_words(
+            lattices(tmp_path / "made2"), WORDS, 0.1
+        )
 
 
 def test_transcribe_rescores_in_one_go(sh, trigram, capsys, tmp_path):

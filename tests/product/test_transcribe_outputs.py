@@ -68,6 +68,40 @@ def test_parts_of_a_long_file_have_their_own_json_and_lattices(chain_model, caps
     assert figure(r"%WER (\S+)", scored) <= Errors.between(said, heard).rate + 0.5
 
 
+def test_a_damaged_long_file_is_transcribed_up_to_the_damage(gmm_model, capsys, talk, tmp_path):
+    content = talk[0].read_bytes()
+    senone(
+        "transcribe",
+        write(tmp_path / "cut.flac", content[: len(content) * 9 // 10]),
+        "--model",
+        gmm_model,
+        "--format",
+        "ctm",
+    )
+    out, warnings = capsys.readouterr()
+    assert float(out.split()[-3]) > 0.75 * talk[2]
+    assert "skipped a part of cut" in warnings
+
+
+def test_stored_lattices_are_safe_and_serve_the_steps(gmm_model, speech, capsys, tmp_path):
+    clip, folder = speech / "test/f3/f3-01.wav", tmp_path / "lattices"
+    command = "transcribe", "--model", gmm_model, "--lattices"
+    ctm, before = printed(capsys, *command, folder, clip, "--format", "ctm"), (folder / "lat.1.gz").read_bytes()
+    refusal(capsys, *command, folder, write(tmp_path / "empty.wav", ""))
+    assert (folder / "lat.1.gz").read_bytes() == before
+    assert "data directory" in refusal(capsys, *command, write(tmp_path / "d/wav.scp", f"a {clip}").parent, clip)
+    senone("steps", "get_ctm", "--min-lmwt", 16, "--max-lmwt", 16, tmp_path / "d", gmm_model / "graph", folder)
+    assert (folder / "score_16/d.ctm").read_text() == ctm
+
+
+def test_least_risk_has_times_with_only_a_lexicon_to_tell_them(gmm_model, speech, tmp_path):
+    for name in ("graph/HCLG.fst", "graph/words.txt", "lang/phones/align_lexicon.int"):
+        write(tmp_path / name.partition("/")[2], (gmm_model / name).read_bytes())
+    model = package.load(gmm_model, graph=tmp_path, mbr=True, acoustic_scale=0.005)
+    for clip in sorted(speech.glob("test/f3/*.wav")):
+        assert np.all(np.diff([time for word in model.transcribe(clip).words for time in (word.start, word.end)]) >= 0)
+
+
 def test_subtitles(chain_model, capsys, speech, talk, tmp_path):
     command = "transcribe", "--model", chain_model, "--format"
     srt, stamp = printed(capsys, *command, "srt", talk[0]), r"\d\d:\d\d:\d\d,\d{3}"
@@ -95,7 +129,7 @@ def test_words_in_subtitles_stay_text(tmp_path, format):
 def test_alternatives_confidences_and_least_risk(chain_model, speech, capsys):
     clip = speech / "test/f3/f3-01.wav"
     doubtful = {"acoustic_scale": 0.15, "lattice_beam": 8}
-    plain = package.load(chain_model, **doubtful).transcribe(clip)
+    plain = package.load(chain_model, acoustic_scale=0.15).transcribe(clip)
     result = package.load(chain_model, nbest=5, confidence=True, **doubtful).transcribe(clip)
     odds = [other.probability for other in result.alternatives]
     assert [(w.text, w.start, w.end) for w in result.words] == [(w.text, w.start, w.end) for w in plain.words]
@@ -167,6 +201,7 @@ def test_systems_are_compared_in_a_table(chain_model, gmm_model, speech, capsys,
     ("options", "message"),
     [
         (["--out", "x"], "for subtitles"),
+        (["--mode", "chunked"], "no use for --mode"),
         (["--nbest", 2, "--format", "ctm"], "--nbest needs"),
         (["--rescore", "absent"], "no such file"),
     ],

@@ -23,7 +23,10 @@ TREE = monophone_tree([[1], [2], [3]], TOPOLOGY)
 LM = phone_lm(map(np.array, ([1, 2, 3], [1, 3, 2, 2], [2, 1])), PhoneLmOptions(ngram_order=2, no_prune_ngram_order=2))
 GRAPH = denominator_graph(LM, TREE, TransitionModel.build(TOPOLOGY, TREE))
 NORMALIZATION = normalization_graph(GRAPH, initial_probabilities(GRAPH))
-PHONES = PhoneGraph.of(PhoneSpans(np.array([1, 2, 3]), np.array([0, 6, 12, 18])))
+PHONES = PhoneGraph(
+    PhoneSpans(np.array([1, 2, 3]), np.array([0, 6, 12, 18])),
+    np.array([[0, 1, 1, 0, 6], [1, 2, 2, 6, 12], [2, 3, 3, 12, 18]]),
+)
 
 
 def brute_force(graph, scores, leak):

@@ -71,9 +71,8 @@ def score(
         row = decoding.path.name.removeprefix("decode").lstrip("_") if decoding.path.is_dir() else ""
         row = " ".join(filter(None, ["WER", name * (name not in row), row and f"({row})"]))
         row += f" {decoding.path}" * (decoding.system in table.get(row, ()))
-        table[row][decoding.system] = "{:.2f} [{:.2f}, {:.2f}]".format(
-            total.rate, *bootstrap_interval(list(errors.values()))
-        )
+        interval = " [{:.2f}, {:.2f}]".format(*bootstrap_interval(list(errors.values())))
+        table[row][decoding.system] = f"{total.rate:.2f}" + interval * (len(errors) > 1)
     if len(found) > 1:
         print("", *_comparison(table), sep="\n")
 

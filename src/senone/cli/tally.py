@@ -18,10 +18,10 @@ class Tally:
     def successes(self, results: Iterable[Result]) -> Iterator[tuple[Utterance, Transcript]]:
         for utterance, transcript, _ in results:
             if isinstance(transcript, UtteranceError):
-                is_piece = utterance.id == self._last or utterance.id in self.skipped
-                self.skipped[f"{utterance.id} from {utterance.start:g} s" if is_piece else utterance.id] = str(
-                    transcript
-                )
+                if utterance.id == self._last:
+                    log.warning("skipped a part of %s, at %.0f s: %s", utterance.id, utterance.start, transcript)
+                else:
+                    self.skipped[utterance.id] = str(transcript)
             else:
                 self.done, self._last = self.done + (utterance.id != self._last), utterance.id
                 yield utterance, transcript

@@ -1,4 +1,4 @@
-"""An utterance's possible phones with their times: one alignment, or all those of a lattice."""
+"""An utterance's possible phones with their times, as a lattice of alignments has them."""
 
 from typing import NamedTuple
 
@@ -14,11 +14,6 @@ class PhoneGraph(NamedTuple):
 
     Paths run from state 0 to a state that has no arcs.
     """
-
-    @classmethod
-    def of(cls, spans: PhoneSpans) -> "PhoneGraph":
-        states = np.arange(len(spans.bounds))
-        return cls(spans, np.column_stack([states[:-1], states[1:], spans.phones, spans.bounds[:-1], spans.bounds[1:]]))
 
     def in_context(self, width: int, centre: int) -> tuple[np.ndarray, np.ndarray, list[list[int]]]:
         """Each arc once for each of its contexts: the arcs, their windows of phones, and which can follow each.

@@ -38,7 +38,7 @@ SUFFIXES = frozenset(
 FULL_SCALE = 32768
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
 
-_BLOCK_SAMPLES = 1 << 20
+_BLOCK_SAMPLES = 1 << 18
 _MOST_CHANNELS = 64
 _LOUDEST_FLOAT = 16  # float audio may clip a little past ±1, but more than this is another scale
 _SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -96,6 +96,11 @@ class AudioSource:
 
     def read(self, start: float = 0.0, end: float | None = None) -> Audio:
         """The audio between two times. An end past the recording's is clamped."""
+        first, *later = self.blocks(start, end)
+        return Audio(np.concatenate([block.samples for block in (first, *later)]), first.rate) if later else first
+
+    def blocks(self, start: float = 0.0, end: float | None = None) -> Iterator[Audio]:
+        """The same, bit by bit. No length is trusted, because a damaged header can claim any."""
         with self._open() as sound:
             first = round(start * sound.samplerate)
             if not sound.frames:
@@ -108,11 +113,10 @@ class AudioSource:
                 raise SenoneError(f"the segment from {start:g} to {end:g} s is empty")
             if first:
                 sound.seek(first)
-            blocks = [self._block(sound, min(_BLOCK_SAMPLES, last - first))]
-            # In blocks, because a damaged header can claim any length.
-            while len(blocks[-1]) == _BLOCK_SAMPLES:
-                blocks.append(self._block(sound, min(_BLOCK_SAMPLES, last - first - len(blocks) * _BLOCK_SAMPLES)))
-            return Audio(blocks[0] if len(blocks) == 1 else np.concatenate(blocks), sound.samplerate)
+            for position in range(first, last, _BLOCK_SAMPLES):
+                yield Audio(block := self._block(sound, min(_BLOCK_SAMPLES, last - position)), sound.samplerate)
+                if len(block) < _BLOCK_SAMPLES:
+                    return
 
     def header(self) -> tuple[int, float]:
         """The sample rate and the duration."""

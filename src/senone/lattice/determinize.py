@@ -18,6 +18,7 @@ MOST_BYTES = 50_000_000
 _SAME_COST = 2.0**-10
 _ELEMENT_BYTES, _ARC_BYTES = 48, 56
 _WORD_BITS = 32
+_STORED_SCALE = 0.1
 _REACHED = np.dtype(
     [(name, "<f8") for name in ("graph", "acoustic")]
     + [(name, "<i4") for name in ("round", "arc", "element", "length")],
@@ -48,6 +49,14 @@ def determinize(
     ahead = lattice.backward(costs)
     through = costs + ahead[arcs["target"]]
     return Lattice.of(*_determinize(lattice, labels, through, float(scale), ahead[0], float(beam), most_bytes))
+
+
+def if_needed(lattice: Lattice) -> Lattice:
+    """A stored lattice, determinised if it still has an arc for each frame."""
+    frame_by_frame = lattice.lengths.max(initial=0) == 1 and 2 * np.count_nonzero(lattice.arcs["word"]) < len(
+        lattice.arcs
+    )
+    return determinize(lattice, _STORED_SCALE) if frame_by_frame else lattice
 
 
 @helper

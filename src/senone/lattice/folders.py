@@ -1,17 +1,40 @@
 """Folders of lattices as Kaldi's decoding scripts leave them: `lat.N.gz` and `num_jobs`."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from senone.errors import SenoneError
 from senone.io.tables import read_ark, remove_later_jobs, write_ark
-from senone.io.text import read_integer, write_lines
+from senone.io.text import read_integer, read_lines, write_lines
 from senone.lattice.files import parse_lattice, put_lattice
 from senone.lattice.lattice import Lattice
 
 Lattices = Iterable[tuple[str, Lattice]]
-PART_MARK = "#part"
-"""In the keys of the later parts of an utterance that was cut at its endpoints."""
+MODEL_POINTER = "model"
+
+_PART = re.compile(r"#part\d{5,}$")
+
+
+def part_key(name: str, number: int) -> str:
+    """For each part of an utterance that was cut at its endpoints."""
+    return f"{name}#part{number:05}" if number else name
+
+
+def utterance_of(key: str) -> str:
+    return _PART.sub("", key)
+
+
+def source_of(folder: Path) -> Path:
+    """The folder of the model that makes, or made, the lattices: the one that `model` names, or else the one above."""
+    if (folder / MODEL_POINTER).is_file():
+        return Path(next(read_lines(folder / MODEL_POINTER), (0, ""))[1])
+    return folder.absolute().parent
+
+
+def model_of(folder: Path, name: str = "final.mdl") -> Path:
+    source = source_of(folder)
+    return source / "am" / name if (source / "am" / name).exists() else source / name
 
 
 def lattice_files(folder: Path) -> list[Path]:

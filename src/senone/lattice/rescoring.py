@@ -6,12 +6,14 @@ from senone.fst.fst import Fst, first_arc
 from senone.fst.pairs import Numbering, number_of, numbering
 from senone.hmm.transitions import TransitionModel
 from senone.lang.const_arpa import ROOT, ConstArpa, backoff_cost, lookup
-from senone.lattice.determinize import determinize
+from senone.lattice.determinize import determinize, if_needed
 from senone.lattice.lattice import FINAL, Lattice, as_arcs, row
 from senone.lattice.recutting import by_phones
-from senone.runtime.jit import helper, kernel
+from senone.runtime.jit import kernel
 
 _MOST_BACKOFFS = 64
+_END = -1  # in place of a word
+_COST_STEPS, _STATE_BITS = 1 << 14, 32
 
 
 def word_acceptor(grammar: Fst) -> Fst:
@@ -25,7 +27,7 @@ def _composed(lattice: Lattice, fst: Fst, failure_arcs: bool) -> Lattice:
 
 def without_grammar(lattice: Lattice, grammar: Fst) -> Lattice:
     """Take out what the search paid for G: its cheapest way through, which may back off where it need not."""
-    return determinize(_composed(lattice.scaled(-1, -1), grammar, False)).scaled(-1, -1)
+    return lattice if lattice.is_empty else Lattice.of(_follow(lattice, None, grammar), lattice.transitions)
 
 
 def with_grammar(lattice: Lattice, grammar: Fst) -> Lattice:
@@ -34,7 +36,7 @@ def with_grammar(lattice: Lattice, grammar: Fst) -> Lattice:
 
 
 def with_ngrams(lattice: Lattice, model: ConstArpa) -> Lattice:
-    return lattice if lattice.is_empty else Lattice.of(_compose_ngrams(lattice, model), lattice.transitions)
+    return lattice if lattice.is_empty else Lattice.of(_follow(lattice, model, None), lattice.transitions)
 
 
 def relexicalised(lattice: Lattice, lexicon: Fst, model: TransitionModel, self_loop_scale: float) -> Lattice:
@@ -42,7 +44,7 @@ def relexicalised(lattice: Lattice, lexicon: Fst, model: TransitionModel, self_l
 
     `lexicon` is sorted by phone. Unless it is determinised, this is slow.
     """
-    phones = by_phones(lattice, model)
+    phones = by_phones(if_needed(lattice), model)
     arc, _, ids = phones.frames()
     phones = phones.with_arcs(graph=np.bincount(arc, model.costs(1, self_loop_scale)[ids], len(phones.arcs)))
     return determinize(_composed(phones, lexicon, False))
@@ -82,9 +84,12 @@ def _compose(lattice: Lattice, fst: Fst, failure_arcs: bool) -> np.ndarray:
     return as_arcs(rows)
 
 
-@helper
-def _step(model: ConstArpa, histories: Numbering, history: int, word: int, nodes: np.ndarray) -> tuple[float, int]:
+@kernel
+def _ngram_step(
+    model: ConstArpa, histories: Numbering, history: int, word: int, nodes: np.ndarray
+) -> tuple[float, int]:
     """The cost of `word`, and the history after it. A history is a node with the history that it backs off to."""
+    word = model.end_word if word == _END else word
     word = word if lookup(model, ROOT, word)[0] else model.unknown_word
     cost, backed_off, count = np.inf, 0.0, 0
     while history >= 0:
@@ -101,18 +106,68 @@ def _step(model: ConstArpa, histories: Numbering, history: int, word: int, nodes
 
 
 @kernel
-def _compose_ngrams(lattice: Lattice, model: ConstArpa) -> np.ndarray:
-    histories, nodes = numbering(ROOT, -1), np.empty(model.order, np.int64)
-    states = numbering(0, _step(model, histories, 0, model.start_word, nodes)[1])
-    rows, source = [row(0, 0, 0, 0, 0, 0, 0)][:0], 0
+def _cheapest_step(
+    grammar: Fst, sets: Numbering, members: int, word: int, ways: list[tuple[int, float]]
+) -> tuple[float, int]:
+    """What `word` adds to the cheapest way through `grammar`, and the set of states after it.
+
+    A set is one state with its cost above the cheapest, and the set of the others.
+    """
+    ways.clear()
+    while members:
+        packed, members = sets[0][members]
+        ways.append((packed & ((1 << _STATE_BITS) - 1), (packed >> _STATE_BITS) / _COST_STEPS))
+    limit, index, lowest = _MOST_BACKOFFS * len(ways), 0, np.inf
+    while index < min(len(ways), limit):
+        (state, cost), index = ways[index], index + 1
+        for arc in grammar.arcs[grammar.offsets[state] : grammar.offsets[state + 1]]:
+            if arc.ilabel:
+                break
+            ways.append((arc.target + 0, cost + arc.weight))
+    reached = len(ways)
+    for index in range(reached):
+        (state, cost), end = ways[index], grammar.offsets[ways[index][0] + 1]
+        lowest = min(lowest, cost + grammar.finals[state]) if word == _END else lowest
+        for arc in grammar.arcs[first_arc(grammar.arcs, grammar.offsets[state], end, word, False) : end]:
+            if arc.ilabel != word:
+                break
+            ways.append((arc.target + 0, cost + arc.weight))
+            lowest = min(lowest, cost + arc.weight)
+    last = -1
+    while lowest < np.inf:  # in order of state, each at its lowest cost
+        state, cost = 1 << _STATE_BITS, np.inf
+        for index in range(reached, len(ways)):
+            if last < ways[index][0] and ways[index] < (state, cost) and ways[index][1] < np.inf:
+                state, cost = ways[index]
+        if cost == np.inf:
+            break
+        members, last = number_of(sets, int((cost - lowest) * _COST_STEPS + 0.5) << _STATE_BITS | state, members), state
+    return lowest, members
+
+
+@kernel
+def _follow(lattice: Lattice, added: ConstArpa | None, removed: Fst | None) -> np.ndarray:
+    """Go along the lattice with one of two models, in which words lead from a history to just one other."""
+    histories, ways, first = numbering(ROOT, -1), [(0, 0.0)], 0
+    if added is not None:
+        nodes = np.empty(added.order, np.int64)
+        first = _ngram_step(added, histories, 0, added.start_word, nodes)[1]
+    if removed is not None:
+        first = number_of(histories, removed.start, 0)
+    states, rows, source = numbering(0, first), [row(0, 0, 0, 0, 0, 0, 0)][:0], 0
     while source < len(states[0]):
         here, history = states[0][source]
         for arc in lattice.arcs[lattice.offsets[here] : lattice.offsets[here + 1]]:
-            ends = arc.target == len(lattice.offsets) - 2
-            word = model.end_word if ends else arc.word + 0
-            cost, following = _step(model, histories, history, word, nodes) if word else (0.0, history)
-            if cost < np.inf:
-                target = FINAL if ends else number_of(states, arc.target + 0, following)
+            word, cost, following = _END if arc.target == len(lattice.offsets) - 2 else arc.word + 0, 0.0, history
+            if added is not None:  # noqa: SIM102 (Numba drops the branch only on a test of None alone)
+                if word:
+                    cost, following = _ngram_step(added, histories, history, word, nodes)
+            if removed is not None:  # noqa: SIM102
+                if word:
+                    cost, following = _cheapest_step(removed, histories, history, word, ways)
+                    cost = -cost
+            if abs(cost) < np.inf:
+                target = FINAL if word == _END else number_of(states, arc.target + 0, following)
                 rows.append(row(source, target, arc.word, arc.graph + cost, arc.acoustic, arc.begin, arc.end))
         source += 1
     return as_arcs(rows)

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from senone.errors import SenoneError
 from senone.lang.symbols import SymbolTable
-from senone.lattice.folders import PART_MARK, Lattices
+from senone.lattice.folders import Lattices, utterance_of
 from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.mbr import consensus
 from senone.lattice.paths import best_arcs
@@ -29,7 +29,7 @@ def sweep(
     def texts(entry: tuple[str, Lattice]) -> tuple[str, list[str]]:
         found = [() if entry[1].is_empty else tuple(decide(entry[1], weights)) for weights in heard]
         spelled = {labels: " ".join(words[label] for label in labels if label) for labels in set(found)}
-        return entry[0].partition(PART_MARK)[0], [spelled[labels] for labels in found]
+        return utterance_of(entry[0]), [spelled[labels] for labels in found]
 
     for name, parts in groupby(workers.map(texts, lattices), lambda result: result[0]):
         for own, pieces in zip(heard.values(), zip(*(found for _, found in parts), strict=True), strict=True):

@@ -27,7 +27,9 @@ class Aligner:
         parts.check_phones(layout.lang)
         if not (layout.aligner or (layout.am / "tree").exists()):
             raise SenoneError("has no decision tree, which alignment needs", layout.folder)
-        self.acoustics = parts.gmm(layout.aligner) if layout.aligner else parts.acoustics(decoding=False)
+        self.acoustics = (
+            parts.gmm(layout.aligner, decoding=False) if layout.aligner else parts.acoustics(decoding=False)
+        )
         if isinstance(self.acoustics, GmmAcoustics):
             tree, scales = self.acoustics.model.tree, {}
         else:

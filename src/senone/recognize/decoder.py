@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from senone.errors import UtteranceError
+from senone.errors import SenoneError, UtteranceError
 from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.paths import best_path, paths_in_order
 from senone.recognize.acoustics import Job
@@ -32,6 +32,8 @@ class Decoder:
         settings = _DEFAULTS | parts.scales | layout.settings | parts.options
         self.wanted, options = ResultOptions.among(settings), SearchOptions.among(settings)
         self.options = options if self.wanted.need_lattice else options.but(lattice_beam=0)
+        if "lattice_beam" in parts.options and not self.wanted.need_lattice:
+            raise SenoneError("--lattice-beam has no effect, as nothing was asked for that needs lattices")
         self._rough = options.but(beam=options.beam * 0.8, max_active=min(options.max_active, 2000), lattice_beam=0)
         self.weights = Weights(options.acoustic_scale, self.wanted.insertion_penalty)
         self.graph = DecodingGraph(layout.graph, parts.file.transitions)

@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from itertools import count, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from senone.corpus.corpus import Recording, Utterance
 from senone.errors import SenoneError
+from senone.lattice.folders import part_key
 from senone.recognize.results import Phone, Transcript, Word
 
 
@@ -51,14 +52,15 @@ def as_json(utterance: Utterance, transcript: Transcript) -> dict[str, Any]:
 def printed(format: str, results: Iterable[tuple[Utterance, Transcript]]) -> Iterator[str]:
     """Output as it becomes known. As `text`, the parts of one utterance make one line, unless each has alternatives."""
     for name, parts in groupby(results, lambda result: result[0].id):
-        ranks, line = count(1), name
-        for utterance, transcript in parts:
+        line = name
+        for number, (utterance, transcript) in enumerate(parts):
             if format == "json":
                 yield json.dumps(as_json(utterance, in_recording(utterance, transcript)), ensure_ascii=False) + "\n"
             elif format == "ctm":
                 yield "".join(f"{row}\n" for row in ctm_lines(utterance, in_recording(utterance, transcript).words))
             elif transcript.alternatives:
-                yield "".join(f"{name}-{next(ranks)} {other.text}".rstrip() + "\n" for other in transcript.alternatives)
+                for rank, other in enumerate(transcript.alternatives, 1):
+                    yield f"{part_key(name, number)}-{rank} {other.text}".rstrip() + "\n"
             else:
                 yield f"{line} {transcript.text}".rstrip()
                 line = ""

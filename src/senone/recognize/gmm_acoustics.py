@@ -24,10 +24,11 @@ class GmmAcoustics(Acoustics):
         features: FeatureOptions,
         silence_phones: Sequence[int],
         second_pass: Callable[[np.ndarray], Scorer] | None = None,
+        passes: int = 1,
     ):
-        """`second_pass` scores the adapted frames in place of the GMM: it is how a network sits on top of one."""
+        """`passes` are of adaptation. `second_pass` then scores in place of the GMM: so a network sits on top of one."""
         super().__init__(model.transitions, features)
-        self.model, self._second_pass = model, second_pass
+        self.model, self._second_pass, self._passes = model, second_pass, passes
         self._weights = model.transitions.weights_of(silence_phones, 0)
 
     def run(self, tasks: Sequence[Task[T]]) -> Iterator[T | UtteranceError]:
@@ -62,9 +63,15 @@ class GmmAcoustics(Acoustics):
         """None where the model is not one to adapt, or there is too little speech."""
         if not self.model.unadapted or sum(map(len, frames.values())) < MIN_FMLLR_FRAMES:
             return None
-        evidence = []
-        for index, values in frames.items():
-            with suppress(UtteranceError):
-                ids = tasks[index][1].rough_search(gmm_scorer(self.model.unadapted, values)).alignment
-                evidence.append(Evidence(values, self.transitions.pdf[ids], self._weights[ids]))
-        return estimate_fmllr(self.model.mixtures, evidence)
+        transform, mixtures = None, self.model.unadapted
+        for _ in range(self._passes):
+            evidence = []
+            for index, values in frames.items():
+                with suppress(UtteranceError):
+                    moved = values if transform is None else Transform(mixtures.dim, transform).push(values)
+                    ids = tasks[index][1].rough_search(gmm_scorer(mixtures, moved)).alignment
+                    evidence.append(Evidence(values, self.transitions.pdf[ids], self._weights[ids]))
+            mixtures = self.model.mixtures
+            if (transform := estimate_fmllr(mixtures, evidence, transform)) is None:
+                break
+        return transform

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +43,8 @@ class Run(NamedTuple):
     utterances: list[Utterance]
     share: float = 1
     """How much of a whole utterance each is."""
+    audio: Callable[[], Audio] | None = None
+    """Of a piece, which has been read already."""
 
 
 class Model:
@@ -101,7 +103,7 @@ def process(
     """The outcome of each utterance's job, in order. The model adapts anew to each run."""
 
     def work(run: Run) -> list[tuple[Utterance, T | UtteranceError]]:
-        done, tasks = [], [(utterance.audio, job_of(utterance.text)) for utterance in run.utterances]
+        done, tasks = [], [(run.audio or utterance.audio, job_of(utterance.text)) for utterance in run.utterances]
         for pair in zip(run.utterances, acoustics.run(tasks), strict=True):
             done.append(pair)
             advance(run.share)
@@ -121,8 +123,8 @@ def _decoding_runs(utterances: Sequence[Utterance]) -> Iterator[Run]:
             if duration < _SHORTEST_LONG_SECONDS:
                 run, seconds = [*run, utterance], seconds + duration
                 continue
-            for piece in pieces(utterance, duration):
-                yield Run([piece], ((piece.end or utterance.start + duration) - piece.start) / duration)
+            for piece, audio in pieces(utterance, duration):
+                yield Run([piece], ((piece.end or 0) - piece.start) / duration, partial(_raising, audio))
         if run:
             yield Run(run)
 

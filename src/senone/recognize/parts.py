@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from senone.errors import SenoneError
+from senone.errors import SenoneError, some
 from senone.gmm.model import GmmModel
 from senone.io.text import read_integers
 from senone.lang.symbols import check_phones_compatible
@@ -44,7 +44,9 @@ class Parts:
         if self.layout.phones and (folder / "phones.txt").exists():
             check_phones_compatible(self.layout.phones, folder / "phones.txt")
 
-    def gmm(self, folder: Path, second_pass: Any = None) -> GmmAcoustics:
+    def gmm(self, folder: Path, decoding: bool, second_pass: Any = None) -> GmmAcoustics:
+        if idle := sorted(self.options.keys() & ScoringOptions.model_fields.keys()):
+            raise SenoneError(f"this model has no use for {some(map(flag, idle))}, which are for online networks")
         root = self.layout.folder
         model, features = GmmModel.read(folder), read_feature_config(folder, root / "conf")
         silence = (
@@ -52,7 +54,8 @@ class Parts:
             if model.unadapted
             else []
         )
-        return GmmAcoustics(model, features, silence, second_pass)
+        # Where the words are not known, the adapted model finds better ones to adapt by.
+        return GmmAcoustics(model, features, silence, second_pass, passes=1 + decoding)
 
     def scoring(self) -> NetworkScoring:
         return NetworkScoring(self.file, ScoringOptions.among(self.layout.settings | self.options))
@@ -61,9 +64,9 @@ class Parts:
         """Only decoding weights silence in i-vectors: an aligner's paths are not to be trusted until their end."""
         layout, file = self.layout, self.file
         if not file.is_network:
-            return self.gmm(layout.am)
+            return self.gmm(layout.am, decoding)
         if file.nnet2 and layout.aligner and not layout.online_config:
-            return self.gmm(layout.aligner, lambda frames: network_scorer(file.compiled(1), frames))
+            return self.gmm(layout.aligner, decoding, lambda frames: network_scorer(file.compiled(1), frames))
         setup = layout.online_setup()
         setup = setup if decoding else replace(setup, silence=SilenceWeighting())
         return NetworkAcoustics(self.scoring(), setup)

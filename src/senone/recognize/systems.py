@@ -12,12 +12,12 @@ import numpy as np
 from senone.corpus.data_dir import read_texts
 from senone.errors import SenoneError
 from senone.io.files import read_bytes
-from senone.io.text import read_lines
 from senone.lang.symbols import SymbolTable
-from senone.lattice.folders import PART_MARK, lattice_files, read_lattices
+from senone.lattice.folders import lattice_files, read_lattices, source_of, utterance_of
 from senone.lattice.lattice import Weights
 from senone.lattice.paths import depth, oracle_errors
 from senone.lattice.scoring import Texts, errors_over, sweep
+from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 
 WordsOf = Callable[[str], Sequence[str]]
@@ -52,9 +52,7 @@ class Decoding:
     @property
     def system(self) -> Path:
         """The model's folder, or the file itself."""
-        if (self.path / "model").is_file():
-            return Path(next(read_lines(self.path / "model"), (0, ""))[1])
-        return self.path.absolute().parent if self.path.is_dir() else self.path
+        return source_of(self.path) if self.path.is_dir() else self.path
 
     def _words(self) -> SymbolTable:
         """Kaldi's decoding folders don't say which words they use, so the system's graphs must agree."""
@@ -67,20 +65,20 @@ class Decoding:
         return SymbolTable.read(nearby[0])
 
     def candidates(self, mbr: bool, workers: Workers) -> dict[Weights, Texts]:
-        """The hypotheses of a file, those that a folder's own scoring found best, or those at each of many weights."""
+        """The hypotheses of a file, or those of lattices at each of many weights."""
         if not self.path.is_dir():
             return {Weights(): read_texts(self.path)}
-        scored = self.path / "scoring_kaldi"
-        with suppress(SenoneError, StopIteration):
-            if not mbr and (best := _BEST.search(next(read_lines(scored / "best_wer"))[1])):
-                return {
-                    Weights(1 / int(best[1]), float(best[2])): read_texts(
-                        scored / f"penalty_{best[2]}" / f"{best[1]}.txt"
-                    )
-                }
-        return sweep(
-            read_lattices(*lattice_files(self.path)), self._words(), _GRID, workers, _MBR_BEAM if mbr else None
-        )
+        try:
+            files, words = lattice_files(self.path), self._words()
+        except SenoneError:
+            scored = self.path / "scoring_kaldi"
+            if mbr or self.words_folder or not (scored / "best_wer").exists():
+                raise
+            if not (best := _BEST.search(read_bytes(scored / "best_wer").decode(errors="replace").strip())):
+                raise
+            log.warning("%s lacks lattices or their words.txt, so its stored hypotheses are scored", self.path)
+            return {Weights(1 / int(best[1]), float(best[2])): read_texts(scored / f"penalty_{best[2]}/{best[1]}.txt")}
+        return sweep(read_lattices(*files), words, _GRID, workers, _MBR_BEAM if mbr else None)
 
     def oracle(self, references: Mapping[str, str], words_of: WordsOf) -> tuple[float, float]:
         """The WER of the best path that each lattice holds, and the lattices' depth."""
@@ -91,7 +89,7 @@ class Decoding:
         said = {name: [numbers.get(word, -1) for word in words_of(text)] for name, text in references.items()}
         errors, frames = {name: len(words) for name, words in said.items()}, np.zeros(2)
         for name, lattice in read_lattices(*lattice_files(self.path)):
-            if PART_MARK in name:
+            if utterance_of(name) != name:
                 raise SenoneError("--oracle needs one lattice for each utterance, but long ones were cut up", self.path)
             if lattice.arcs["word"].max(initial=0) >= len(spelling):
                 raise SenoneError("has words that words.txt lacks: name the graph's folder with --graph", self.path)

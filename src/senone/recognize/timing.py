@@ -14,6 +14,7 @@ from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.mbr import consensus
 from senone.lattice.paths import Path, best_path
 from senone.lattice.recutting import by_words
+from senone.lattice.wer import confusions
 from senone.lattice.word_times import WordBoundaries
 from senone.recognize.results import DIGITS, Phone, Transcript, Word
 
@@ -47,10 +48,9 @@ class Timer:
         found = consensus(lattice, weights, improve=mbr)
         if aligned:
             words = self._on_arcs(lattice, found.words, found.arcs, duration)
-        elif np.array_equal((path := best_path(lattice, weights)).words, found.words):
-            words = list(self.of_path(path, duration).words)
         else:
-            words = [Word(self.words[word], math.nan, math.nan, ()) for word in found.words.tolist()]
+            timed = self.of_path(best_path(lattice, weights), duration).words
+            words = _in_place_of(timed, [self.words[word] for word in found.words.tolist()])
         confidences = found.confidences.round(DIGITS).tolist()
         return Transcript(tuple(replace(w, confidence=c) for w, c in zip(words, confidences, strict=True)), duration)
 
@@ -67,3 +67,13 @@ class Timer:
 
     def _seconds(self, frames: np.ndarray, duration: float) -> list[float]:
         return (frames * self.frame_seconds).clip(max=duration).round(DIGITS).tolist()
+
+
+def _in_place_of(timed: Sequence[Word], texts: list[str]) -> list[Word]:
+    """`texts` with the times of the words that they match or replace. An inserted one takes no time."""
+    words, places, now = list[Word](), iter(timed), timed[0].start if timed else 0.0
+    for kind, _, text in confusions([word.text for word in timed], texts):
+        word = Word(text, now, now, ()) if kind == "insertion" else next(places)
+        words += [] if kind == "deletion" else [word if kind == "correct" else Word(text, word.start, word.end, ())]
+        now = word.end
+    return words

@@ -39,11 +39,6 @@ class DecodeOptions(ScoredOptions):
         return SearchOptions.among(dict(self) | {"acoustic_scale": self.acwt})
 
 
-def source_of(folder: Path) -> Path:
-    """The model's folder is the one above the decoding folder."""
-    return folder.absolute().parent
-
-
 def graph_for(graph: Path, source: Path, transitions: TransitionModel) -> DecodingGraph:
     if (source / "phones.txt").exists() and (graph / "phones.txt").exists():
         check_phones_compatible(source / "phones.txt", graph / "phones.txt")

@@ -14,7 +14,7 @@ from senone.gmm.mixtures import Mixtures
 from senone.gmm.model import parse_gmm_model
 from senone.gmm.transforms import estimate_fmllr
 from senone.io.kaldi import read_object
-from senone.lattice.folders import lattice_files, read_lattices
+from senone.lattice.folders import lattice_files, read_lattices, source_of
 from senone.lattice.lattice import Lattice, Weights
 from senone.options import Options, Words
 from senone.recognize.decoding_graph import DecodingGraph
@@ -23,7 +23,7 @@ from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 from senone.search.scorers import gmm_scorer
 from senone.search.search import SearchOptions
-from senone.steps.decode_folder import DecodeOptions, Outcome, attempt, graph_for, in_jobs, source_of, write_jobs
+from senone.steps.decode_folder import DecodeOptions, Outcome, attempt, graph_for, in_jobs, write_jobs
 from senone.steps.placement import Placement
 from senone.steps.scoring import score_if_asked
 from senone.training.alignments import required_transforms, write_transforms

@@ -18,6 +18,7 @@ from senone.io.files import read_bytes
 from senone.io.kaldi import Reader, read_matrix
 from senone.io.tables import Table
 from senone.io.text import read_integer
+from senone.lattice.folders import source_of
 from senone.lattice.lattice import Lattice
 from senone.nnet.compiled import NetworkFile
 from senone.options import read_option_words
@@ -31,7 +32,7 @@ from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 from senone.search.endpoints import Endpointer, EndpointOptions
 from senone.search.search import Scorer, Search
-from senone.steps.decode_folder import DecodeOptions, attempt, graph_for, in_jobs, source_of, write_jobs
+from senone.steps.decode_folder import DecodeOptions, attempt, graph_for, in_jobs, write_jobs
 from senone.steps.placement import Placement
 from senone.steps.scoring import score_if_asked
 from senone.training.alignments import required_transforms

@@ -14,15 +14,16 @@ from senone.fst.sharing import on_grid, share_beginnings
 from senone.fst.trimming import with_only
 from senone.graph.lang import Lang
 from senone.hmm.transitions import TransitionModel
+from senone.io.files import copy
 from senone.io.kaldi import read_object
 from senone.lang.symbols import check_phones_compatible, check_same_words
-from senone.lattice.folders import lattice_files, read_lattices
+from senone.lattice.folders import MODEL_POINTER, lattice_files, model_of, read_lattices
 from senone.lattice.lattice import Lattice
 from senone.lattice.rescoring import relexicalised, with_grammar, without_grammar, word_acceptor
 from senone.recognize.rescorer import CONST_ARPA, Rescorer
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
-from senone.steps.decode_folder import Outcome, attempt, source_of, write_jobs
+from senone.steps.decode_folder import Outcome, attempt, write_jobs
 from senone.steps.scoring import ScoredOptions, score_if_asked
 
 
@@ -30,6 +31,8 @@ class RescoreOptions(ScoredOptions):
     mode: int = Field(4, ge=3, le=4)
     """3 takes out the old LM's costs; 4 makes all graph costs anew."""
     self_loop_scale: float = 0.1
+    acoustic_scale: float = 0.1
+    """As in Kaldi, it has no part in these modes."""
 
 
 class ConstArpaOptions(ScoredOptions):
@@ -43,6 +46,8 @@ def _rescore(source: Path, out: Path, change: Callable[[Lattice], Lattice], work
     if source.resolve() == out.resolve():
         raise SenoneError("the lattices must go to another folder than they come from", out)
     write_jobs(out, (workers.map(changed, read_lattices(path)) for path in lattice_files(source)), 0, "rescorelm")
+    for name in (MODEL_POINTER, "segments") if (source / MODEL_POINTER).is_file() else ():
+        copy(source / name, out / name)
 
 
 def _pronunciation_tree(lang: Lang) -> Fst:
@@ -69,7 +74,7 @@ def lmrescore(
         bare = partial(without_grammar, grammar=word_acceptor(read_fst(old_lang / "G.fst")))
     else:
         check_phones_compatible(old_lang / "phones.txt", new_lang / "phones.txt")
-        model = read_object(source_of(in_dir) / "final.mdl", TransitionModel.read)
+        model = read_object(model_of(in_dir), TransitionModel.read)
         if model.topology.has_loop_pdfs and "self_loop_scale" not in options.model_fields_set:
             log.warning("this is a chain model, so it needs --self-loop-scale 1.0")
         lexicon = _pronunciation_tree(Lang(new_lang))

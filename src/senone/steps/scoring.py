@@ -2,24 +2,29 @@
 
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
+from senone.corpus.corpus import report_skipped
 from senone.corpus.data_dir import read_segments, read_speakers, read_texts
-from senone.errors import SenoneError
+from senone.errors import SenoneError, UtteranceError
 from senone.hmm.transitions import TransitionModel
+from senone.io.files import copy, read_bytes
 from senone.io.kaldi import read_object
 from senone.io.text import read_integer, read_keyed, split_words, write_lines
 from senone.lang.symbols import SymbolTable
-from senone.lattice.folders import lattice_files, read_lattices
+from senone.lattice.determinize import if_needed
+from senone.lattice.folders import MODEL_POINTER, lattice_files, model_of, read_lattices
 from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.paths import best_path
 from senone.lattice.scoring import Texts, errors_over, sweep
 from senone.lattice.wer import Errors, aligned_rows, bootstrap_interval, confusions
 from senone.lattice.word_times import WordBoundaries
-from senone.options import Numbers, Options, Words
+from senone.options import Numbers, Options, Setting, Words
 from senone.recognize.formats import check_times, ctm_rows
+from senone.recognize.results import Transcript
 from senone.recognize.timing import Timer
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
@@ -31,6 +36,7 @@ class GridOptions(Options):
     min_lmwt: int = Field(7, ge=1)
     max_lmwt: int = Field(17, ge=1, le=200)
     iter: str = "final"
+    stage: int = Field(0, le=0)
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
@@ -65,6 +71,7 @@ class CtmOptions(GridOptions):
     min_lmwt: int = Field(5, ge=1)
     max_lmwt: int = Field(20, ge=1, le=200)
     use_segments: bool = True
+    print_silence: Literal[False, "false"] = False
     frame_shift: float | None = Field(None, gt=0)
 
 
@@ -74,6 +81,7 @@ class ConfidenceOptions(CtmOptions):
 
 
 def score_if_asked(data: Path, words: Path, folder: Path, options: ScoredOptions, workers: Workers) -> None:
+    copy(words / "words.txt", folder / "words.txt")  # so that `senone score` needs nothing but the folder
     if not options.skip_scoring and not (data / "text").exists():
         log.warning("not scoring, as %s has no `text`", data)
     elif not options.skip_scoring:
@@ -130,35 +138,58 @@ def _write_details(references: Texts, heard: Texts, speakers: Texts, out: Path) 
 
 def get_ctm(data: Path, lang_or_graph: Path, dir: Path, *, options: CtmOptions, workers: Workers) -> None:
     """Write the best words of the lattices in DIR, with their times, to DIR/score_LMWT/NAME.ctm."""
-    source = dir.absolute().parent
-    model = read_object(source / f"{options.iter}.mdl", TransitionModel.read)
-    factor = read_integer(path) if (path := source / "frame_subsampling_factor").exists() else 1
-    words, seconds = SymbolTable.read(lang_or_graph / "words.txt"), options.frame_shift or _FRAME_SECONDS * factor
-    timer = Timer(words, WordBoundaries(lang_or_graph), model, seconds)
-    segments = read_segments(path) if options.use_segments and (path := data / "segments").exists() else {}
-    channels = read_keyed(path) if options.use_segments and (path := data / "reco2file_and_channel").exists() else {}
+    model = read_object(path := model_of(dir, f"{options.iter}.mdl"), TransitionModel.read)
+    words, seconds = (
+        SymbolTable.read(lang_or_graph / "words.txt"),
+        options.frame_shift or _frame_seconds(path.parent, model),
+    )
+    timer, segments, channels = Timer(words, WordBoundaries(lang_or_graph), model, seconds), {}, {}
+    if options.use_segments:
+        listed = dir / "segments" if (dir / MODEL_POINTER).is_file() else data / "segments"
+        segments = read_segments(listed) if listed.exists() else {}
+        channels = read_keyed(table) if (table := data / "reco2file_and_channel").exists() else {}
+    skipped = {}
+
+    def transcript(lattice: Lattice, weights: Weights) -> Transcript:
+        if isinstance(options, ConfidenceOptions):
+            return timer.with_confidences(lattice.pruned(options.beam, weights), weights, np.inf, options.decode_mbr)
+        return timer.of_path(best_path(lattice, weights), np.inf)
 
     def rows(entry: tuple[str, Lattice]) -> list[list[str]]:
-        (name, lattice), found = entry, []
+        name, lattice = entry[0], if_needed(entry[1])
         if lattice.transitions.max(initial=0) > model.num_ids:
-            raise SenoneError(f"its lattices were not made by {source / options.iter}.mdl", dir)
+            raise SenoneError(f"its lattices were not made by {path}", dir)
         recording, start, *_ = segments.get(name, (name, 0.0))
-        for weights in (Weights(1 / lm) for lm in options.lm_weights):
-            if isinstance(options, ConfidenceOptions):
-                transcript = timer.with_confidences(
-                    lattice.pruned(options.beam, weights), weights, 1e9, options.decode_mbr
-                )
-            else:
-                transcript = timer.of_path(best_path(lattice, weights), 1e9)
-            place = channels[recording][1] if recording in channels else f"{recording} 1"
-            found.append(ctm_rows(place, check_times(transcript).shifted(start).words))
-        return found
+        place = channels[recording][1] if recording in channels else f"{recording} 1"
+        try:
+            if not lattice.lengths.any():
+                raise UtteranceError("its lattice has no alignment")
+            found = (check_times(transcript(lattice, Weights(1 / lm))) for lm in options.lm_weights)
+            return [ctm_rows(place, each.shifted(start).words) for each in found]
+        except UtteranceError as error:
+            skipped[name] = str(error)
+            return []
 
-    results = list(workers.map(rows, (entry for entry in read_lattices(*lattice_files(dir)) if not entry[1].is_empty)))
+    results = list(filter(None, workers.map(rows, read_lattices(*lattice_files(dir)))))
+    report_skipped(skipped)
+    if not results:
+        raise SenoneError("none of its lattices has word times", dir)
     for index, lm in enumerate(options.lm_weights):
         write_lines(
             dir / f"score_{lm}" / f"{data.resolve().name}.ctm", (row for found in results for row in found[index])
         )
+
+
+def _frame_seconds(source: Path, model: TransitionModel) -> float:
+    if (stated := source / "frame_shift").exists():
+        return (
+            CtmOptions.checked(
+                {"frame_shift": Setting(read_bytes(stated).decode(errors="replace").strip(), stated, 1)}
+            ).frame_shift
+            or 0
+        )
+    stated = source / "frame_subsampling_factor"
+    return _FRAME_SECONDS * (read_integer(stated) if stated.exists() else 3 if model.topology.has_loop_pdfs else 1)
 
 
 def get_ctm_conf(data: Path, lang_or_graph: Path, dir: Path, *, options: ConfidenceOptions, workers: Workers) -> None:

@@ -42,6 +42,7 @@ class AlignFmllrOptions(AlignSiOptions):
 
 class AlignLatticeOptions(AlignFmllrOptions):
     acoustic_scale: float = Field(0.1, gt=0)
+    stage: int = Field(0, le=0)
     final_beam: float = Field(20, gt=0)
     """Of the lattices."""
     max_active: int = Field(7000, gt=0)
