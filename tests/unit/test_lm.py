@@ -19,10 +19,12 @@ from senone.lang.const_arpa import ROOT, backoff_cost, lookup, read_const_arpa, 
 from senone.lang.fields import Block, Spellings, read_blocks
 from senone.lang.kneser_ney import estimate, estimate_numbered
 from senone.lang.lm_text import Text, perplexity
-from senone.lang.lm_words import ModelWords, read_word_list
+from senone.lang.lm_words import ModelWords, match_words, read_word_list
 from senone.lang.mixing import fit_weights, mix
 from senone.lang.ngram import NgramModel
 from senone.lang.pruning import prune
+from senone.lang.symbols import SymbolTable
+from senone.lang.vocabulary import Vocabulary
 
 SEEDS = st.integers(0, 1 << 30)
 WORDS = "abcde"
@@ -340,3 +342,9 @@ def test_a_damaged_const_arpa_is_refused_or_stays_within_bounds(tmp_path, monkey
                 assert math.isfinite(cost + backoff_cost.py_func(lm, node))
                 found += listed
     assert found > 500
+
+
+def test_of_two_unknown_words_the_one_that_the_text_had_counts():
+    model = estimate([["a", "<UNK>", "b"]], 2, ["<unk>"])
+    numbers = match_words(model, Vocabulary(SymbolTable.numbering(["<unk>", "a", "b"]), 1), "lexicon")
+    assert dict(zip(model.vocabulary[2:], numbers[2:], strict=True)) == {"<unk>": -1, "<UNK>": 1, "a": 2, "b": 3}

@@ -84,14 +84,22 @@ def read_word_list(path: Path) -> list[str]:
     return [fields[0] for _, fields in rows]
 
 
+def _unknown_in_use(model: NgramModel, vocabulary: Vocabulary) -> int:
+    """Some tools add an `<unk>` of their own beside the text's `<UNK>`. The one with more n-grams is the real one."""
+    found = [index for index, word in enumerate(model.vocabulary) if vocabulary.find(word) == vocabulary.unknown]
+    return max(found, key=lambda index: sum((ngrams.words == index).sum() for ngrams in model.orders[1:2]), default=-1)
+
+
 def match_words(model: NgramModel, vocabulary: Vocabulary, name: str) -> np.ndarray:
     """The number in `vocabulary` of each of the model's words, or -1: for <s>, </s>, and those counted in a warning."""
     exact = vocabulary.words.ids
     claimed = {exact[word] for word in model.vocabulary if word in exact}
     numbers, absent = np.full(len(model.vocabulary), -1), []
+    unknown = _unknown_in_use(model, vocabulary)
     for index, word in enumerate(model.vocabulary):
         number = vocabulary.find(word)
-        if number and (word in exact or number not in claimed):  # the same word in another case may have it already
+        is_free = word in exact or number not in claimed  # the same word in another case may have it already
+        if number and (index == unknown if number == vocabulary.unknown else is_free):
             numbers[index] = number
             claimed.add(number)
         elif index not in (START, END):

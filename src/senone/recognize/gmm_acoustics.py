@@ -26,7 +26,7 @@ class GmmAcoustics(Acoustics):
         second_pass: Callable[[np.ndarray], Scorer] | None = None,
         passes: int = 1,
     ):
-        """`passes` are of adaptation. `second_pass` then scores in place of the GMM: so a network sits on top of one."""
+        """`passes` are of adaptation. `second_pass` then scores in place of the GMM: a network on top of it."""
         super().__init__(model.transitions, features)
         self.model, self._second_pass, self._passes = model, second_pass, passes
         self._weights = model.transitions.weights_of(silence_phones, 0)

@@ -58,7 +58,7 @@ def gmm_ladder(run: Run) -> Ladder:
         mllt_iters=(2, 4, 7), splice_opts=SpliceOptions(left_context=3, right_context=3)
     )
     last = climb("tri2", train_lda_mllt, last, *smaller, rotated)
-    adapted = SatOptions(num_iters=18, max_iter_inc=14, realign_iters=(9,), fmllr_iters=(2, 5, 10))
+    adapted = SatOptions(num_iters=24, max_iter_inc=16, realign_iters=(7, 14, 20), fmllr_iters=(2, 5, 10))
     rest = data.where(lambda item: item.id not in held_out)
     last = climb("tri3", train_sat, last, sizes.leaves, sizes.gaussians, adapted, on=rest)
     final = climb("tri4", extend_sat, last, SatOptions(num_iters=4, realign_iters=()))
