@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 import decoding
 import numpy as np
+import portability
 import soundfile
 from graphs import graph_building
 from language_models import estimation
@@ -182,7 +183,9 @@ def _recipe(corpus: str, recipe: str, most_wer: float, most_seconds: float | Non
             2,
         )
         note = f"trained in {cost.seconds:.0f} s ({cost.cpu_seconds:.0f} CPU s), {cost.megabytes:.0f} MB"
-        limit(f"{corpus}, `{recipe}`: WER", bench.wer(out, folder / test), most_wer, "%", note)
+        limit(f"{corpus}, `{recipe}`: WER", wer := bench.wer(out, folder / test), most_wer, "%", note)
+        for peer, theirs in portability.errors(bench, out, recipe) if corpus == "an4" else ():
+            limit(f"The same model in {peer}: WER", theirs, round(wer + 1, 2), "%")
         if most_seconds:
             limit(f"{corpus}, `{recipe}`: training", cost.seconds, most_seconds, "s")
 
