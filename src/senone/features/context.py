@@ -67,7 +67,9 @@ class Transform:
         self._offset = matrix[:, dim:].sum(axis=1, dtype=np.float32)
 
     def push(self, block: np.ndarray) -> np.ndarray:
-        return block @ self._linear + self._offset
+        out = block @ self._linear
+        out += self._offset
+        return out
 
     def finish(self) -> np.ndarray:
         return np.empty((0, len(self._offset)), np.float32)

@@ -12,8 +12,9 @@ import numpy as np
 
 from senone.errors import SenoneError
 from senone.hmm.topology import Topology
-from senone.hmm.tree import PDF_CLASS, Tree
+from senone.hmm.tree import PDF_CLASS, Tree, descend
 from senone.io.kaldi import Reader, Writer
+from senone.runtime.jit import lean_helper, lean_kernel
 
 LEAVES_PHONE = -1
 _PDF_BITS = 20
@@ -93,21 +94,17 @@ class TransitionModel:
 
     @cached_property
     def _keys(self) -> np.ndarray:
-        return _pack(*self.tuples.T)
+        _pack_all(self.tuples, keys := np.empty(len(self.tuples), np.int64))
+        return keys
 
     def states_of(self, windows: np.ndarray, tree: Tree) -> np.ndarray:
         """[window, HMM state]: the transition states of each phone in its context, or -1 past its last."""
-        phones = windows[:, tree.centre]
-        if phones.max(initial=0) >= len(self.classes):
-            raise SenoneError(f"the model has no phone {phones.max()}: the lexicon is from another model")
-        classes = self.classes[phones]
-        pdfs = tree.pdfs(windows, classes.reshape(len(windows), 2 * classes.shape[1])).reshape(classes.shape)
-        keys = _pack(phones[:, None], np.arange(classes.shape[1]), pdfs[..., 0], pdfs[..., 1])
-        states = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-        exists = classes[..., 0] >= 0
-        if (exists != (self._keys[states] == keys)).any() or not exists[phones > 0, 0].all():
+        states = np.empty((len(windows), self.classes.shape[1]), np.int64)
+        if phone := _find_states(*tree.flat, windows, tree.centre, self.classes, self._keys, states):
+            if phone >= len(self.classes):
+                raise SenoneError(f"the model has no phone {phone}: the lexicon is from another model")
             raise SenoneError("the tree, the model and the phone set do not belong together")
-        return np.where(exists, states, -1)
+        return states
 
     def weights_of(self, silence_phones: Sequence[int], silence_weight: float) -> np.ndarray:
         """By transition id: 1 for speech, `silence_weight` for silence, and 0 for no transition."""
@@ -156,5 +153,44 @@ class TransitionModel:
         out.token("</LogProbs>").newline().token("</TransitionModel>").newline()
 
 
-def _pack(phone: np.ndarray, state: np.ndarray, forward: np.ndarray, loop: np.ndarray) -> np.ndarray:
-    return ((phone.astype(np.int64) << 8 | state) << _PDF_BITS | forward) << _PDF_BITS | loop
+@lean_helper
+def _pack(phone: int, state: int, forward: int, loop: int) -> int:
+    return (((phone + 0) << 8 | state) << _PDF_BITS | forward) << _PDF_BITS | loop
+
+
+@lean_kernel
+def _pack_all(tuples: np.ndarray, keys: np.ndarray) -> None:
+    for row in range(len(tuples)):
+        keys[row] = _pack(tuples[row, 0], tuples[row, 1], tuples[row, 2], tuples[row, 3])
+
+
+@lean_kernel
+def _find_states(
+    asked: np.ndarray,
+    offsets: np.ndarray,
+    targets: np.ndarray,
+    windows: np.ndarray,
+    centre: int,
+    classes: np.ndarray,
+    keys: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Returns a phone for which that fails, or 0."""
+    for row in range(len(windows)):
+        window, phone = windows[row], windows[row, centre]
+        if phone >= len(classes) or (phone and classes[phone, 0, 0] < 0):
+            return phone
+        for state in range(classes.shape[1]):
+            out[row, state], (forward, loop) = -1, classes[phone, state]
+            if forward >= 0:
+                pdf = descend(asked, offsets, targets, window, forward)
+                key = _pack(
+                    phone, state, pdf, pdf if loop == forward else descend(asked, offsets, targets, window, loop)
+                )
+                low, size = 0, len(keys)
+                while size > 1:
+                    low, size = low + size // 2 if keys[low + size // 2] <= key else low, size - size // 2
+                if keys[low] != key:
+                    return phone
+                out[row, state] = low
+    return 0

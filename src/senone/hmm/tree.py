@@ -9,7 +9,7 @@ import numpy as np
 
 from senone.hmm.topology import MOST_PHONES
 from senone.io.kaldi import Reader, Writer
-from senone.runtime.jit import kernel
+from senone.runtime.jit import lean_helper, lean_kernel
 
 PDF_CLASS = -1
 """The key that asks about the pdf class. Other keys are positions in the window."""
@@ -40,7 +40,7 @@ class Tree:
     root: Node
 
     @cached_property
-    def _flat(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def flat(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each node's key, and a table of where each value leads: a node, or -2 - pdf, or -1 for nowhere."""
         nodes: list[Node] = [Split(PDF_CLASS, frozenset(), None, self.root)]
         keys, offsets, targets = [], [0], []
@@ -66,12 +66,12 @@ class Tree:
 
     @property
     def num_pdfs(self) -> int:
-        return int(-1 - self._flat[2].min())
+        return int(-1 - self.flat[2].min())
 
     def pdfs(self, windows: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """The pdf, or -1, for each of `windows` [count, width] with each of its `classes` [count, k]."""
         out = np.empty(classes.shape, np.int32)
-        _descend(*self._flat, windows, classes, out)
+        _descend_all(*self.flat, windows, classes, out)
         return out
 
     def leaves(self, possible: Possible) -> Iterator[tuple[int, Possible]]:
@@ -144,8 +144,18 @@ class Tree:
         out.token("EndContextDependency")
 
 
-@kernel
-def _descend(
+@lean_helper
+def descend(keys: np.ndarray, offsets: np.ndarray, targets: np.ndarray, window: np.ndarray, pdf_class: int) -> int:
+    """The pdf, or -1, in a `Tree.flat`."""
+    node = 0 if pdf_class >= 0 else -1
+    while node >= 0:
+        value = pdf_class if keys[node] == PDF_CLASS else window[keys[node]]
+        node = targets[min(offsets[node] + value, offsets[node + 1] - 1)]
+    return -2 - node
+
+
+@lean_kernel
+def _descend_all(
     keys: np.ndarray,
     offsets: np.ndarray,
     targets: np.ndarray,
@@ -155,9 +165,4 @@ def _descend(
 ) -> None:
     for row in range(len(windows)):
         for column in range(classes.shape[1]):
-            pdf_class = classes[row, column]
-            node = 0 if pdf_class >= 0 else -1
-            while node >= 0:
-                value = pdf_class if keys[node] == PDF_CLASS else windows[row, keys[node]]
-                node = targets[min(offsets[node] + value, offsets[node + 1] - 1)]
-            out[row, column] = -2 - node
+            out[row, column] = descend(keys, offsets, targets, windows[row], classes[row, column])

@@ -43,7 +43,6 @@ class CompiledNetwork:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         options.enable_mem_pattern = False  # it would keep a pattern for each length of chunk
-        options.enable_cpu_mem_arena = False
         self._session = onnxruntime.InferenceSession(exported, options, providers=["CPUExecutionProvider"])
         self._session._model_bytes = None  # a second copy of the weights, which only a change of provider would need
         self.layout = layout = Layout(**json.loads(self._session.get_modelmeta().custom_metadata_map["layout"]))

@@ -1,5 +1,6 @@
 """A corpus as GMM training goes over it: frames and their alignment, end to end in scratch files."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -32,9 +33,12 @@ def scratch_array(folder: Path, shape: tuple[int, ...], dtype: type) -> np.ndarr
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=folder) as stream:
         size, zeros = int(np.prod(shape)) * np.dtype(dtype).itemsize, bytes(1 << 20)
-        # Written out now: a full disk under a sparse map would end the process without a message.
-        stream.writelines(zeros[: size - done] for done in range(0, size, len(zeros)))
-        stream.flush()
+        # Claimed now: a full disk under a sparse map would end the process without a message.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(stream.fileno(), 0, size)
+        else:
+            stream.writelines(zeros[: size - done] for done in range(0, size, len(zeros)))
+            stream.flush()
         return np.asarray(np.memmap(stream, dtype, "r+", shape=shape))
 
 
