@@ -40,7 +40,7 @@ def small_lang(folder, pauses=False, **options):
     )
     if pauses:
         said = [("a", ("A",)), ("ba", ("B", "A"))]
-        dictionary = with_probabilities(dictionary, [(said, [True, False, True])])
+        dictionary = with_probabilities(dictionary, [(said, [True, False, True])], fewest_gaps=0)
     return prepare_lang(dictionary, folder, LangOptions(num_sil_states=1, num_nonsil_states=2, **options))
 
 

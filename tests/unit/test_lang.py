@@ -160,10 +160,17 @@ def test_words_that_the_lexicon_lacks_are_dropped_and_counted(tmp_path, caplog):
     assert "dropped 1 words" in caplog.text
 
 
+def test_little_speech_says_only_which_homophone_is_commoner():
+    letter, number = ("o", ("OW",)), ("oh", ("OW",))
+    dictionary = Dictionary.from_lexicon([Pronunciation(*letter), Pronunciation(*number)])
+    learnt = with_probabilities(dictionary, [([number, number, letter], [True, False, False, True])])
+    assert [entry[2:] for entry in learnt.pronunciations[:2]] == [(0.99, Pauses(0.5)), (1, Pauses(0.5))]
+
+
 def test_pronunciation_and_silence_probabilities():
     long, short, end = ("the", ("DH", "IY")), ("the", ("DH", "AH")), ("end", ("EH", "N"))
     dictionary = Dictionary.from_lexicon([Pronunciation(*spoken) for spoken in (long, short, end)])
-    learnt = with_probabilities(dictionary, [([short, end], [True, False, True])] * 3 + [([long], [False, False])])
+    learnt = with_probabilities(dictionary, [([short, end], [True, False, True])] * 3 + [([long], [False, False])], 0)
     assert [entry.probability for entry in learnt.pronunciations[:3]] == [0.5, 1, 1]
     overall = (6 + 1) / (11 + 2)
     after_short = 2 * overall / (3 + 2)
