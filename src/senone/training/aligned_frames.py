@@ -120,15 +120,17 @@ class AlignedFrames:
             raise SenoneError("none of the data's utterances has an alignment")
 
     def align(self, lexicon: Fst, model: GmmModel, mixtures: Mixtures, options: AlignOptions) -> dict[str, str]:
-        """Align all utterances again. Returns the reason for each that failed."""
+        """Align all utterances again. Returns the reason for each that failed.
+
+        If no frames were loaded, each utterance's are made as it comes, and not kept.
+        """
         aligner, failed = ForcedAligner(lexicon, model.tree, model.transitions, options), {}
 
         def align(item: Item) -> None:
             span = self.span(item)
+            frames = self.frames[span] if self.frames.size else self.unadapted(model.front_end, item)
             try:
-                self.alignment[span] = aligner.align(
-                    aligner.graph(item.words), gmm_scorer(mixtures, self.frames[span])
-                ).alignment
+                self.alignment[span] = aligner.align(aligner.graph(item.words), gmm_scorer(mixtures, frames)).alignment
             except UtteranceError as error:
                 self.alignment[span], failed[item.id] = 0, str(error)
 

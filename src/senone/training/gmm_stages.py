@@ -240,7 +240,6 @@ def extend_sat(rung: Rung, source: Path, options: SatOptions) -> None:
 
 def align_si(rung: Rung, source: Path, options: AlignSiOptions) -> None:
     model = rung.read_model(source)
-    rung.corpus.load_frames(model.front_end)
     rung.align(model, options)
     rung.write(model)
 
