@@ -154,14 +154,6 @@ def _cut(
     return raw, windowed
 
 
-@lean_helper
-def _weighted(weights: np.ndarray, rows: np.ndarray, begin: int, end: int) -> lanes.Lanes:
-    even = odd = lanes.splat(0)
-    for k in range(begin, end):
-        even, odd = odd, even + weights[k] * lanes.load(rows, k * WIDTH)
-    return even + odd
-
-
 @kernel
 def _compute(
     samples: np.ndarray,
@@ -203,10 +195,10 @@ def _compute(
         for k in range(0 if power else filters.shape[1]):
             lanes.store(spectra, k * WIDTH, lanes.sqrt(lanes.load(spectra, k * WIDTH)))
         for b in range(len(filters)):
-            total = _weighted(filters[b], spectra, bands[b, 0], bands[b, 1])
+            total = lanes.weighted_sum(filters[b, bands[b, 0] : bands[b, 1]], spectra, bands[b, 0] * WIDTH, WIDTH)
             lanes.store(mels, b * WIDTH, lanes.log(lanes.maximum(total, _FLOOR)) if logarithm else total)
         for c in range(len(cosines)):
-            lanes.store(result, c * WIDTH, _weighted(cosines[c], mels, 0, len(mels)))
+            lanes.store(result, c * WIDTH, lanes.weighted_sum(cosines[c], mels, 0, WIDTH))
         for lane in range(min(WIDTH, len(out) - first)):
             for c in range(len(result)):
                 out[first + lane, c] = result[c, lane]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from senone.runtime.jit import kernel, lean_helper, summing_helper, summing_kernel
-from senone.runtime.lanes import WIDTH, Lanes, load, splat, store
+from senone.runtime.lanes import WIDTH, load, store, weighted_sum
 
 _MOST_STEPS = 15
 _CLOSE_ENOUGH = 0.01  # the precision is at least the identity, so the error is no larger than this residual
@@ -41,15 +41,6 @@ def prune(shares: np.ndarray, min_post: float) -> tuple[int, float]:
     while count > 1 and shares[count - 1] < bar:
         count, total = count - 1, total - shares[count - 1]
     return count, total
-
-
-@lean_helper
-def _mix(weights: np.ndarray, rows: np.ndarray, first: int, width: int) -> Lanes:
-    """The sum of lanes at flat position `first` of `rows` and `width` apart, times `weights`."""
-    even = odd = splat(0)
-    for k in range(len(weights)):
-        even, odd = odd, even + weights[k] * load(rows, first + k * width)
-    return even + odd
 
 
 @summing_helper
@@ -133,7 +124,7 @@ def estimate(
         for g in touched[:num_touched]:
             own, first = sums[g], g * terms.shape[1] * width
             for k in range(0, width, WIDTH):
-                store(linear, k, load(linear, k) + _mix(own, terms, first + k, width))
+                store(linear, k, load(linear, k) + weighted_sum(own, terms, first + k, width))
             for k in range(0, quadratic.size, WIDTH):
                 store(quadratic, k, load(quadratic, k) + counts[g] * load(terms, first + features * width + k))
             for d in range(features):

@@ -22,6 +22,7 @@ from senone.lang.arpa import END, START
 from senone.lang.ngram import HIGHEST_ORDER, NgramModel
 from senone.runtime.jit import lean_helper
 
+FILE_NAME = "G.carpa"
 ROOT = 0
 """The node of the empty history."""
 

@@ -6,7 +6,7 @@ from senone.fst.files import read_fst
 from senone.graph.grammar import write_rescoring_model
 from senone.io.cache import cached_file
 from senone.io.files import digest, require_files
-from senone.lang.const_arpa import read_const_arpa
+from senone.lang.const_arpa import FILE_NAME, read_const_arpa
 from senone.lang.dictionary import UNKNOWN
 from senone.lang.ngram import NgramModel
 from senone.lang.symbols import SymbolTable, check_same_words
@@ -14,13 +14,11 @@ from senone.lang.vocabulary import Vocabulary
 from senone.lattice.lattice import Lattice
 from senone.lattice.rescoring import with_ngrams, without_grammar, word_acceptor
 
-CONST_ARPA = "G.carpa"
-
 
 class Rescorer:
     def __init__(self, old: Path, new: Path, words: Path):
         """`old` is the graph's G.fst. `new` is an ARPA file, a G.carpa, or a folder that holds one."""
-        new = new / CONST_ARPA if new.is_dir() else new
+        new = new / FILE_NAME if new.is_dir() else new
         require_files(old, new)
         for beside in (old, *[new] * (new.suffix == ".carpa")):
             if beside.with_name("words.txt").exists() and beside.parent != words.parent:

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from senone.runtime.jit import helper
+from senone.runtime.jit import helper, lean_helper
 
 WIDTH = 16
 Lanes = Any
@@ -191,3 +191,12 @@ def sigmoid(x: Lanes) -> Lanes:
 @helper
 def tanh(x: Lanes) -> Lanes:
     return 2.0 * sigmoid(2.0 * x) - 1.0
+
+
+@lean_helper
+def weighted_sum(weights: Any, array: Any, first: int, stride: int) -> Lanes:
+    """Of the lanes at flat position `first` of `array` and every `stride` after it. Two sums hide the latency."""
+    even = odd = splat(0)
+    for k in range(len(weights)):
+        even, odd = odd, even + weights[k] * load(array, first + k * stride)
+    return even + odd

@@ -16,11 +16,12 @@ from senone.graph.lang import Lang
 from senone.hmm.transitions import TransitionModel
 from senone.io.files import copy
 from senone.io.kaldi import read_object
+from senone.lang.const_arpa import FILE_NAME
 from senone.lang.symbols import check_phones_compatible, check_same_words
 from senone.lattice.folders import MODEL_POINTER, lattice_files, model_of, read_lattices
 from senone.lattice.lattice import Lattice
 from senone.lattice.rescoring import relexicalised, with_grammar, without_grammar, word_acceptor
-from senone.recognize.rescorer import CONST_ARPA, Rescorer
+from senone.recognize.rescorer import Rescorer
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 from senone.steps.decode_folder import Outcome, attempt, write_jobs
@@ -95,6 +96,6 @@ def lmrescore_const_arpa(
 ) -> None:
     """Give the lattices in IN_DIR the G.carpa of NEW_LANG in place of the G.fst of OLD_LANG, and score them."""
     if options.stage <= 1:
-        _rescore(in_dir, out_dir, Rescorer(old_lang / "G.fst", new_lang / CONST_ARPA, old_lang / "words.txt"), workers)
+        _rescore(in_dir, out_dir, Rescorer(old_lang / "G.fst", new_lang / FILE_NAME, old_lang / "words.txt"), workers)
     if options.stage <= 2:
         score_if_asked(data, new_lang, out_dir, options, workers)
