@@ -8,10 +8,25 @@ from senone.fst.files import read_fst
 from senone.fst.fst import Fst
 from senone.hmm.topology import Topology
 from senone.hmm.tree_building import Root
+from senone.io.cache import cached_file
+from senone.io.files import read_bytes
 from senone.io.kaldi import read_object
 from senone.io.text import read_integer, read_integers, read_lines
-from senone.lang.symbols import BACKOFF, SymbolTable
+from senone.lang.dictionary import WITH_PAUSES
+from senone.lang.g2p import FILE_NAME, G2p, Phones
+from senone.lang.lexicon import Pauses, Pronunciation
+from senone.lang.symbols import BACKOFF, EPSILON, SymbolTable
 from senone.lang.vocabulary import Vocabulary
+
+POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
+
+
+def without_position(phone: str) -> str:
+    return phone[:-2] if phone[-2:] in POSITIONS else phone
+
+
+class _NoWords(Exception):
+    pass
 
 
 class Lang:
@@ -31,6 +46,68 @@ class Lang:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.words, read_integer(self.folder / "oov.int"))
+
+    def pronunciations_of(self, word: str) -> list[tuple[Phones, float]]:
+        """The lexicon's, in any case, or else the G2P model's. The likeliest has a probability of about 1.
+
+        Phones have no marks of position. There are none for a word with letters or digits that the G2P can't read.
+        """
+        if entries := self.entries_of(word):
+            return [(entry.phones, entry.probability) for entry in entries]
+        return self.g2p.likely(word) if self.g2p and self.g2p.can_read(word) else []
+
+    def entries_of(self, word: str) -> list[Pronunciation]:
+        """What the lexicon has for `word`, in any case, with the chances of pauses where those were learnt."""
+        number = self.vocabulary.find(word)
+        return self._parsed(self.words[number]) if number else []
+
+    def entries(self) -> list[Pronunciation]:
+        return [entry for word in self._lines if word != EPSILON for entry in self._parsed(word)]
+
+    @cached_property
+    def _listing(self) -> Path:
+        learnt = self.folder / WITH_PAUSES
+        return learnt if learnt.exists() else self.folder / "phones" / "align_lexicon.txt"
+
+    @cached_property
+    def _lines(self) -> dict[str, list[str]]:
+        """By word. Only those that are asked for are parsed, as a short text needs few."""
+        lines: dict[str, list[str]] = {}
+        for _, line in read_lines(self._listing):
+            lines.setdefault(line.split(None, 1)[0], []).append(line)
+        return lines
+
+    def _parsed(self, word: str) -> list[Pronunciation]:
+        rows = [line.split()[1:] for line in self._lines.get(word, ())]
+        if self._listing.name != WITH_PAUSES:
+            entries = [Pronunciation(word, tuple(map(without_position, row[1:]))) for row in rows]
+        else:
+            try:
+                entries = [Pronunciation(word, tuple(r[4:]), float(r[0]), Pauses(*map(float, r[1:4]))) for r in rows]
+            except (ValueError, IndexError, TypeError):
+                raise SenoneError(f"expected four numbers after {word}", self._listing) from None
+        if not all(entry.phones and entry.probability > 0 for entry in entries):
+            raise SenoneError(f"has a damaged entry for {word}", self._listing)
+        return entries
+
+    @cached_property
+    def g2p(self) -> G2p | None:
+        """The folder's own, or one trained on its lexicon and kept in the cache. None if that has no spelled word."""
+        if (self.folder / FILE_NAME).exists():
+            return G2p.read(self.folder / FILE_NAME)
+
+        def train(path: Path) -> None:
+            from senone.lang.g2p_training import train_g2p
+
+            silences = {without_position(self.phones[phone]) for phone in self.phone_list("silence")}
+            if (g2p := train_g2p(entry for entry in self.entries() if silences.isdisjoint(entry.phones))) is None:
+                raise _NoWords
+            g2p.write(path)
+
+        try:
+            return cached_file(b"g2p 1\n" + read_bytes(self._listing), ".gz", train, G2p.read)
+        except _NoWords:
+            return None
 
     @property
     def backoff(self) -> int:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from senone.errors import SenoneError, some
 from senone.fst.files import write_fst
-from senone.graph.lang import Lang
+from senone.graph.lang import POSITIONS, Lang, without_position
 from senone.graph.lexicon import disambiguate, lexicon_fst, lexicon_fst_with_pauses
 from senone.hmm.topology import MOST_PHONES, Topology, left_to_right, silence_hmm
 from senone.io.kaldi import write_object
@@ -17,8 +17,6 @@ from senone.lang.lexicon import Pronunciation
 from senone.lang.symbols import BACKOFF, EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable
 from senone.options import Options
 
-POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
-
 
 class LangOptions(Options):
     num_sil_states: int = Field(5, ge=1, le=32)
@@ -27,10 +25,6 @@ class LangOptions(Options):
     share_silence_phones: bool = False
     sil_prob: float = Field(0.5, ge=0, lt=1)
     num_extra_phone_disambig_syms: int = Field(1, ge=1, le=1000)
-
-
-def without_position(phone: str) -> str:
-    return phone[:-2] if phone[-2:] in POSITIONS else phone
 
 
 def _with_positions(entry: Pronunciation) -> Pronunciation:

@@ -19,6 +19,11 @@ class Token(NamedTuple):
     words: tuple[int, ...]
 
 
+def is_marker(token: str) -> bool:
+    """Such as `<unk>` and `[noise]`, whose letters are not said."""
+    return bool(_BRACKETED.fullmatch(token))
+
+
 def strip_punctuation(token: str, keep: str = "") -> str:
     """`token` without the punctuation at its ends. Markers such as `<unk>` and `[noise]` stay whole."""
     if token.isalnum() or _BRACKETED.fullmatch(token):

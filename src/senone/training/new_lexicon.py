@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from senone.errors import SenoneError, some
-from senone.graph.lang import Lang
-from senone.graph.prepare_lang import LangOptions, prepare_lang, without_position
+from senone.graph.lang import Lang, without_position
+from senone.graph.prepare_lang import LangOptions, prepare_lang
 from senone.hmm.topology import Topology
 from senone.io.files import copy
 from senone.io.kaldi import write_object
