@@ -38,6 +38,7 @@ def trigram_of(source: Path | Iterable[str], vocabulary: Vocabulary, more_words:
         raise SenoneError("the language model's text has no word that is in the lexicon", path)
     listed = [SENTENCE_START, SENTENCE_END, *(vocabulary.words[label] for label in sorted(labels))]
     words = ModelWords(listed, unknown_word=vocabulary.words[vocabulary.unknown])
+    words.is_english = vocabulary.is_english  # which a part of the lexicon can't tell
     model = estimate_numbered(text.sentences(words), _ORDER, listed)
     if path and unknown:
         commonest = some(word for word, _ in unknown.most_common())

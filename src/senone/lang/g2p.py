@@ -16,7 +16,7 @@ from senone.io.kaldi import Reader, Writer, read_object, write_object
 from senone.io.text import split_words
 from senone.lang.arpa import END, START
 from senone.lang.ngram_trie import BACKOFF_ZERO, STEP, NgramTrie
-from senone.lang.vocabulary import is_marker
+from senone.lang.spoken import is_marker
 from senone.runtime.jit import kernel, lean_helper
 
 FILE_NAME = "g2p.gz"
@@ -68,8 +68,9 @@ class G2p:
         write_object(path, header, self.ngrams.write)
 
     def can_read(self, word: str) -> bool:
-        """Whether `word` is no marker such as `[noise]`, and none of its letters or digits would be passed over."""
-        return not is_marker(word) and all(self._known(letter) for letter in letters_of(word) if letter.isalnum())
+        """Whether `word` is neither a numeral nor a marker such as `[noise]`, and no letter would be passed over."""
+        letters = [letter for letter in letters_of(word) if letter.isalnum()]
+        return not is_marker(word) and any(map(str.isalpha, letters)) and all(map(self._known, letters))
 
     def pronounce(self, word: str, most: int = 1) -> list[tuple[Phones, float]]:
         """The likeliest pronunciations, with their probabilities given the spelling. Unknown letters are silent."""

@@ -11,7 +11,7 @@ from senone.lang.g2p import LONGEST_WORD, G2p, Phones, letters_of
 from senone.lang.kneser_ney import estimate_numbered
 from senone.lang.lexicon import Pronunciation
 from senone.lang.ngram_trie import NgramTrie
-from senone.lang.vocabulary import is_marker
+from senone.lang.spoken import is_marker
 from senone.runtime.jit import kernel
 
 _ORDER, _ITERATIONS = 8, 8

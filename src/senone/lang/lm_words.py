@@ -13,6 +13,7 @@ from senone.lang.arpa import END, START
 from senone.lang.dictionary import UNKNOWN
 from senone.lang.lexicon import read_lexicon
 from senone.lang.ngram import NgramModel
+from senone.lang.spoken import token_spans
 from senone.lang.symbols import EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable, is_disambiguation
 from senone.lang.vocabulary import Vocabulary, plain_words, strip_punctuation
 from senone.runtime.progress import log
@@ -58,7 +59,7 @@ class ModelWords(Vocabulary):
         for token, count in counts.items():
             if self.unknown in self.spell(token):
                 parts = [strip_punctuation(part) for part in (token, *_NOT_OF_A_WORD.split(token))]
-                for word in plain_words(token):
+                for word in plain_words(" ".join(token[start:end] for start, end in token_spans(token))):
                     written = next((part for part in parts if part.casefold() == word), word)
                     cases.setdefault(word, Counter())[written] += count
         return self.with_words(sorted(max((n, word) for word, n in forms.items())[1] for forms in cases.values()))

@@ -6,12 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from senone.io.text import split_words
+from senone.lang.numerals import NUMBER_WORDS
+from senone.lang.spoken import Form, Written, is_marker, token_spans, written_tokens
 from senone.lang.symbols import EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable, is_disambiguation
 
 _JOINERS = re.compile(r"[-/_\u2012-\u2015\u2026,;:]+|\.{2,}")
 _DASHES = re.compile(r"[-\u2012-\u2015]")
-_BRACKETED = re.compile(r"<.+>|\[.+\]")
 _SPOKEN_MARKS = "%&@#"  # punctuation to Unicode, but words to a reader
+_OWN_ENTRY = 0.5  # the weight of a token's own entry in the lexicon, beside the forms that English suggests
+_RIVAL = 0.5  # a form that is this likely, beside the likeliest, stands in where the lexicon lacks a word of that one
 
 
 class Token(NamedTuple):
@@ -19,14 +22,9 @@ class Token(NamedTuple):
     words: tuple[int, ...]
 
 
-def is_marker(token: str) -> bool:
-    """Such as `<unk>` and `[noise]`, whose letters are not said."""
-    return bool(_BRACKETED.fullmatch(token))
-
-
 def strip_punctuation(token: str, keep: str = "") -> str:
     """`token` without the punctuation at its ends. Markers such as `<unk>` and `[noise]` stay whole."""
-    if token.isalnum() or _BRACKETED.fullmatch(token):
+    if token.isalnum() or is_marker(token):
         return token
     marks = {c for c in token if unicodedata.category(c).startswith("P") and c not in _SPOKEN_MARKS + keep}
     return token.strip("".join(marks))
@@ -34,11 +32,7 @@ def strip_punctuation(token: str, keep: str = "") -> str:
 
 def plain_words(text: str) -> list[str]:
     """The words of `text` without case, punctuation or hyphens: what is compared in scoring."""
-    parts = (
-        part
-        for token in split_words(text)
-        for part in ([token] if _BRACKETED.fullmatch(token) else _DASHES.split(token))
-    )
+    parts = (part for token in split_words(text) for part in ([token] if is_marker(token) else _DASHES.split(token)))
     return [word for part in parts if (word := strip_punctuation(part).casefold())]
 
 
@@ -57,28 +51,94 @@ class Vocabulary:
             return None
         return self.words.ids.get(word) or self._folded.get(word.casefold())
 
+    @cached_property
+    def is_english(self) -> bool:
+        """By its number words. A large lexicon of another language borrows a few, so it must have most of them."""
+        return sum(map(bool, map(self.find, NUMBER_WORDS))) >= min(3 + len(self.words) // 200, 0.8 * len(NUMBER_WORDS))
+
+    def readings(self, text: str) -> list[Written]:
+        """`written_tokens`, with words as the lexicon spells them, and in lower case where it lacks them.
+
+        A token that the lexicon has as it stands keeps that form. If the lexicon is not English, there is no other.
+        """
+        readings = []
+        for token in written_tokens(text) if self.is_english else _unread(text):
+            own = self._spell(token.text)
+            forms: dict[tuple[str, ...], float] = {}
+            is_plain = len(token.forms) == 1 and [*token.forms[0][0]] == plain_words(token.text)
+            for words, probability in () if is_plain or is_marker(token.text) else token.forms:
+                forms[self._as_listed(words)] = probability
+            if own and (self._has_all(own) or (not forms and (is_plain or self._is_unread(token)))):
+                forms.setdefault(self._as_listed(own), _OWN_ENTRY if forms else 1)
+            total = sum(forms.values())
+            ranked = sorted(((words, p / total) for words, p in forms.items()), key=lambda form: -form[1])
+            readings.append(token._replace(forms=ranked))
+        return readings
+
+    def spellings(self, text: str) -> list[tuple[str, tuple[str, ...]]]:
+        """Each token that is spoken, with its likeliest words. Those that the lexicon lacks stay as written."""
+        spelled = [(text[start:end], self._spell(text[start:end])) for start, end in token_spans(text)]
+        if not all(self._has_all(words) for _, words in spelled) and self.is_english:
+            tokens = written_tokens(text)
+            spelled = [
+                (written, self._likeliest(words, token.forms, after_price=n > 0 and _is_price(spelled[n - 1][0])))
+                for n, ((written, words), token) in enumerate(zip(spelled, tokens, strict=True))
+            ]
+        return [(written, words) for written, words in spelled if words]
+
     def tokens(self, text: str) -> list[Token]:
         """Each written token that is spoken, with its words. Those not in the lexicon are the unknown word."""
-        spelled = (Token(written, self._spell("".join(split_words(written)))) for written in text.split())
-        return [token for token in spelled if token.words]
+        tokens = []
+        for written, words in self.spellings(text):
+            numbers = tuple(self.find(word) or self.unknown for word in words)
+            tokens.append(Token(written, numbers if set(numbers) != {self.unknown} else (self.unknown,)))
+        return tokens
 
     def unknown_among(self, tokens: list[Token]) -> list[str]:
         """The tokens that became the unknown word without being written as it."""
         return [t.written for t in tokens if self.unknown in t.words and self.find(t.written) != self.unknown]
 
-    def _spell(self, token: str) -> tuple[int, ...]:
+    def _has_all(self, words: tuple[str, ...]) -> bool:
+        return all(map(self.find, words))
+
+    def _as_listed(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(self.words[number] if (number := self.find(word)) else word.lower() for word in words)
+
+    def _is_unread(self, token: Written) -> bool:
+        return not self.is_english or is_marker(token.text)
+
+    def _likeliest(self, own: tuple[str, ...], forms: list[Form], after_price: bool) -> tuple[str, ...]:
+        """An acronym stays one word, to be given a pronunciation or to be listed as unknown."""
+        if self._has_all(own) and not after_price:
+            return own
+        letters = "".join(own).lower().replace("'", "")
+        if forms and "".join(forms[0][0]).replace("'", "") == letters:
+            return own
+        rivals = [words for words, probability in forms if probability >= _RIVAL * forms[0][1]] or [()]
+        return next(filter(self._has_all, rivals), rivals[0])
+
+    def _spell(self, token: str) -> tuple[str, ...]:
+        token = "".join(split_words(token))
         if token.lower() in (SENTENCE_START, SENTENCE_END):
             return ()
-        if number := self.find(token):
-            return (number,)
+        if self.find(token):
+            return (token,)
         bare = strip_punctuation(token)
         if not bare:
             return ()
         for form in (strip_punctuation(token, keep="'."), strip_punctuation(token, keep="'"), bare):
-            if number := self.find(form):
-                return (number,)
-        parts = _JOINERS.split(bare)
+            if self.find(form):
+                return (form,)
+        parts = [bare] if is_marker(bare) else _JOINERS.split(bare)
         if len(parts) == 1 and all(len(letter) == 1 and letter.isalpha() for letter in bare.split(".")):
             parts = bare.split(".")
-        words = [word for part in parts for word in self._spell(part)] if len(parts) > 1 else []
-        return tuple(words) if any(word != self.unknown for word in words) else (self.unknown,)
+        return tuple(word for part in parts for word in self._spell(part)) if len(parts) > 1 else (bare,)
+
+
+def _unread(text: str) -> list[Written]:
+    return [Written(text[start:end], start, end, []) for start, end in token_spans(text)]
+
+
+def _is_price(token: str) -> bool:
+    """The word after one may carry its unit, as in `$5 million`."""
+    return token[-1].isdigit() and any(unicodedata.category(letter) == "Sc" for letter in token)
