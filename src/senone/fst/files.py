@@ -1,4 +1,4 @@
-"""OpenFst's binary files, of the vector and const types, and its text form."""
+"""OpenFst's binary files, of the vector, const, n-gram and look-ahead types, and its text form."""
 
 import struct
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from senone.fst.fst import ARC, Fst, from_columns, from_edges
+from senone.fst.louds import parse_ngrams
 from senone.io.files import open_output
 from senone.io.kaldi import Reader, Writer
 from senone.io.tables import unshared_contents
@@ -26,6 +27,9 @@ _CONST_STATE = np.dtype(
 _HAS_INPUT_SYMBOLS, _HAS_OUTPUT_SYMBOLS, _IS_ALIGNED = 1, 2, 4
 _EXPANDED, _MUTABLE = 1, 2  # the only properties that our headers claim; OpenFst works out the others
 _ALIGNMENT = 16
+_ADD_ON_MAGIC = 446681434
+_LOOK_AHEAD = "olabel_lookahead"
+_TRUNCATED = "ends too soon: it is truncated or damaged"
 
 
 class Header(NamedTuple):
@@ -37,13 +41,14 @@ class Header(NamedTuple):
     num_arcs: int
 
     @classmethod
-    def read(cls, reader: Reader) -> "Header":
+    def read(cls, reader: Reader, words: dict[str, int] | None = None) -> "Header":
+        """`words` gets the output symbols, if the file has them."""
         reader.check(reader.unpack("4s")[0] == MAGIC, "is not an OpenFst file")
         kind, arc_type = _string(reader), _string(reader)
         version, flags, _, start, num_states, num_arcs = reader.unpack("iiQqqq")
         for table in (_HAS_INPUT_SYMBOLS, _HAS_OUTPUT_SYMBOLS):
             if flags & table:
-                _skip_symbols(reader)
+                _read_symbols(reader, words if table == _HAS_OUTPUT_SYMBOLS else None)
         return cls(kind, arc_type, bool(flags & _IS_ALIGNED) or version == 1, start, num_states, num_arcs)
 
     def pack(self) -> bytes:
@@ -56,25 +61,55 @@ def _string(reader: Reader) -> str:
     return reader.view("u1", reader.unpack("i")[0]).tobytes().decode(errors="replace")
 
 
-def _skip_symbols(reader: Reader) -> None:
+def _read_symbols(reader: Reader, ids: dict[str, int] | None) -> None:
     reader.unpack("i")
     _string(reader)
-    for _ in range(reader.unpack("qq")[1]):
-        _string(reader)
-        reader.unpack("q")
+    count, data, position = reader.unpack("qq")[1], reader.data, reader.position
+    for _ in range(count):  # not through `reader`, which would take a second over a large vocabulary
+        end = position + 4 + int.from_bytes(data[position : position + 4], "little")
+        if end + 8 > len(data):
+            reader.fail(_TRUNCATED)
+        if ids is not None:
+            ids[data[position + 4 : end].decode(errors="replace")] = int.from_bytes(data[end : end + 4], "little")
+        position = end + 8
+    reader.position = position
 
 
-def read_fst(path: Path) -> Fst:
-    return Reader(unshared_contents(path), path).parse(parse_fst)
+class Reach(NamedTuple):
+    """For each state, the output labels that can come next, as sorted ranges."""
+
+    offsets: np.ndarray
+    ranges: np.ndarray
+    """int32 [ranges, 2]: the first label, and one past the last. State s has `ranges[offsets[s] : offsets[s + 1]]`."""
+    end_label: int
+    """Stands in the ranges for the end of a path."""
 
 
-def parse_fst(reader: Reader) -> Fst:
+def read_fst(path: Path, words: dict[str, int] | None = None) -> Fst:
+    """`words` gets the output symbols, if the file has them."""
+    return Reader(unshared_contents(path), path).parse(lambda reader: parse_fst(reader, words))
+
+
+def read_look_ahead_fst(path: Path) -> tuple[Fst, Reach]:
+    def parse(reader: Reader) -> tuple[Fst, Reach]:
+        header = Header.read(reader)
+        reader.check(header.kind == _LOOK_AHEAD, f"expected an FST of type {_LOOK_AHEAD}, found {header.kind[:40]!r}")
+        fst = _parse_body(reader, header)
+        return fst, _parse_reach(reader, fst.num_states)
+
+    return Reader(unshared_contents(path), path).parse(parse)
+
+
+def parse_fst(reader: Reader, words: dict[str, int] | None = None) -> Fst:
     if reader.data[reader.position : reader.position + 4] != MAGIC:
         return _checked(_parse_text(reader), reader)
-    header = Header.read(reader)
-    reader.check(header.kind in _PARSERS, f"FSTs of type {header.kind[:40]!r} are not supported")
+    return _parse_body(reader, Header.read(reader, words))
+
+
+def _parse_body(reader: Reader, header: Header) -> Fst:
+    reader.check(header.kind in PARSERS, f"FSTs of type {header.kind[:40]!r} are not supported")
     reader.check(header.arc_type == "standard", f"expected standard arcs, found {header.arc_type[:40]!r}")
-    return _checked(_PARSERS[header.kind](reader, header), reader)
+    return _checked(PARSERS[header.kind](reader, header), reader)
 
 
 def _checked(fst: Fst, reader: Reader) -> Fst:
@@ -118,26 +153,57 @@ def _parse_compact_acceptor(reader: Reader, header: Header) -> Fst:
 def _parse_vector(reader: Reader, header: Header) -> Fst:
     """Each state is its final weight, a 64-bit count of arcs, and the arcs."""
     data = np.frombuffer(reader.data, np.uint8)[reader.position :]
-    reader.check(0 <= 12 * header.num_states <= len(data), "ends too soon: it is truncated or damaged")
+    reader.check(0 <= 12 * header.num_states <= len(data), _TRUNCATED)
     offsets = np.zeros(header.num_states + 1, np.int64)
-    reader.check(_count_arcs(data, offsets), "ends too soon: it is truncated or damaged")
+    reader.check(_count_items(data, 4, 16, offsets), _TRUNCATED)
     words = reader.view("<i4", 3 * header.num_states + 4 * int(offsets[-1]))
     heads, is_arc = _vector_layout(offsets)
     return Fst(header.start, words[heads].view("<f4"), offsets, words[is_arc].view(ARC))
 
 
-_PARSERS = {"vector": _parse_vector, "const": _parse_const, "compact_acceptor": _parse_compact_acceptor}
+def _parse_look_ahead(reader: Reader, _: Header) -> Fst:
+    """A whole const file lies inside, and its `Reach` follows."""
+    reader.check(reader.unpack("i")[0] == _ADD_ON_MAGIC, "the FST is damaged")
+    inner = Header.read(reader)
+    reader.check(inner.kind == "const", "the FST is damaged")
+    return _parse_const(reader, inner)
+
+
+def _parse_reach(reader: Reader, num_states: int) -> Reach:
+    """Each state has a 64-bit count of ranges, the ranges, and a count of labels."""
+    *flags, has_old_labels = reader.unpack("5?")  # is there any; for inputs; for outputs; does it reach inputs
+    reader.check(flags == [True, False, True, False], "lacks the look-ahead of its output labels")
+    reader.view("<i4", reader.unpack("q")[0] if has_old_labels else 0, 2)
+    end_label, count = reader.unpack("iq")
+    reader.check(count == num_states, "the FST's look-ahead is damaged")
+    offsets = np.zeros(num_states + 1, np.int64)
+    reader.check(_count_items(np.frombuffer(reader.data, np.uint8)[reader.position :], 0, 8, offsets), _TRUNCATED)
+    words = reader.view("<i4", 3 * num_states + 2 * int(offsets[-1]))
+    ranges = words[np.arange(2 * offsets[-1]) + np.repeat(3 * np.arange(num_states) + 2, 2 * np.diff(offsets))]
+    falls = np.flatnonzero(np.diff(ranges) < 0) + 1
+    reader.check(np.isin(falls, 2 * offsets).all(), "the FST's look-ahead is damaged")
+    return Reach(offsets, ranges.reshape(-1, 2), end_label)
+
+
+PARSERS = {
+    "vector": _parse_vector,
+    "const": _parse_const,
+    "compact_acceptor": _parse_compact_acceptor,
+    "ngram": lambda reader, _: parse_ngrams(reader),
+    _LOOK_AHEAD: _parse_look_ahead,
+}
 
 
 @kernel
-def _count_arcs(data: np.ndarray, offsets: np.ndarray) -> bool:
+def _count_items(data: np.ndarray, count_at: int, item_size: int, offsets: np.ndarray) -> bool:
+    """Each state takes 12 bytes, with the count of its items among them, and the bytes of those items."""
     for state in range(len(offsets) - 1):
-        position = 12 * state + 16 * offsets[state]
+        position = 12 * state + item_size * offsets[state]
         if position + 12 > len(data):
             return False
         count = 0
         for byte in range(4):
-            count |= np.int64(data[position + 4 + byte]) << 8 * byte
+            count |= np.int64(data[position + count_at + byte]) << 8 * byte
         offsets[state + 1] = offsets[state] + count
     return True
 

@@ -3,24 +3,55 @@
 from functools import cached_property
 from pathlib import Path
 
-from senone.fst.files import read_fst
+import numpy as np
+
+from senone.errors import SenoneError
+from senone.fst.files import read_fst, read_look_ahead_fst
 from senone.hmm.transitions import TransitionModel
 from senone.io.text import read_integers
 from senone.lang.symbols import SymbolTable
 from senone.lattice.word_times import WordBoundaries
-from senone.search.checks import check_graph
+from senone.search.checks import check_transitions, check_words
+from senone.search.composition import TwoParts
 from senone.search.graph import SearchGraph
 from senone.search.search import Scorer, Search, SearchOptions
 
 
 class DecodingGraph:
-    """A folder with `HCLG.fst` and `words.txt`, checked against a model. Any number of threads can search it."""
+    """A folder with `HCLG.fst`, or with `HCLr.fst` and `Gr.fst`, checked against a model.
+
+    Any number of threads can search it.
+    """
+
+    graph: SearchGraph | TwoParts
 
     def __init__(self, folder: Path, transitions: TransitionModel):
-        self.folder, self.words = folder, SymbolTable.read(folder / "words.txt")
-        self.boundaries, fst = WordBoundaries(folder), read_fst(folder / "HCLG.fst")
-        check_graph(fst, transitions, self.words, self.boundaries.positions, folder)
+        self.folder, self.words_file, self.boundaries = folder, folder / "words.txt", WordBoundaries(folder)
+        if (folder / "HCLr.fst").exists() and not (folder / "HCLG.fst").exists():
+            self._read_two_parts(transitions)
+            return
+        self.words, fst = SymbolTable.read(self.words_file), read_fst(path := folder / "HCLG.fst")
+        check_transitions(fst, transitions, self.boundaries.positions, path)
+        check_words(fst, self.words, path, self.words_file)
         self.graph = SearchGraph.of(fst, transitions.pdf)
+
+    def _read_two_parts(self, transitions: TransitionModel) -> None:
+        """As in Vosk, the words inside Gr.fst count before those of `words.txt`."""
+        left, reach = read_look_ahead_fst(path := self.folder / "HCLr.fst")
+        markers = [label for row in read_integers(self.folder / "disambig_tid.int") for label in row]
+        if min(markers, default=np.inf) <= transitions.num_ids:
+            raise SenoneError("was built for another acoustic model", self.folder / "disambig_tid.int")
+        left.arcs["ilabel"][np.isin(left.arcs["ilabel"], markers)] = 0
+        check_transitions(left, transitions, self.boundaries.positions, path)
+
+        inside: dict[str, int] = {}
+        right = read_fst(path := self.folder / "Gr.fst", inside)
+        self.words_file = path if inside else self.words_file
+        self.words = SymbolTable(inside) if inside else SymbolTable.read(self.words_file)
+        check_words(right, self.words, path, self.words_file)
+        if np.count_nonzero(right.arcs["ilabel"] > left.arcs["olabel"].max(initial=0)) > len(right.arcs) / 10:
+            raise SenoneError("has words that HCLr.fst lacks: it is from another graph", path)
+        self.graph = TwoParts.of(left, reach, right, transitions.pdf)
 
     @cached_property
     def silence_phones(self) -> list[int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from senone.corpus.data_dir import is_data_dir
 from senone.corpus.reading import read_corpus
 from senone.errors import SenoneError, UtteranceError
-from senone.fst.files import MAGIC, Header, parse_fst
+from senone.fst.files import MAGIC, PARSERS, Header, parse_fst
 from senone.gmm.extractor import Extractor
 from senone.gmm.mixtures import Mixtures
 from senone.hmm.topology import Topology
@@ -82,7 +82,7 @@ def _archive(path: Path) -> Facts:
 
 def _fst(reader: Reader) -> Facts:
     header = Header.read(Reader(reader.data, reader.name))
-    if header.kind not in ("vector", "const") or header.arc_type != "standard":
+    if header.kind not in PARSERS or header.arc_type != "standard":
         return {"type": f"FST ({header.kind}, {header.arc_type} arcs), which senone can't use"}
     fst = parse_fst(reader)
     return {"type": f"FST ({header.kind})", "states": fst.num_states, "arcs": len(fst.arcs)}
@@ -154,8 +154,12 @@ def _symbols(folder: Path) -> Facts:
 
 
 def _graph(folder: Path) -> Facts:
+    files = {"graph": "HCLG.fst"} if (folder / "HCLG.fst").exists() else {name: name for name in ("HCLr.fst", "Gr.fst")}
     return _symbols(folder) | {
-        f"graph {name}": value for name, value in describe(folder / "HCLG.fst").items() if name != "type"
+        f"{part} {name}": value
+        for part, file in files.items()
+        for name, value in describe(folder / file).items()
+        if name != "type"
     }
 
 
@@ -210,7 +214,7 @@ def _folder(folder: Path) -> Facts:
 
     if has("final.mdl", "am/final.mdl", "senone.json"):
         return _model_folder(folder)
-    if has("HCLG.fst"):
+    if has("HCLG.fst", "HCLr.fst"):
         return {"type": "graph folder"} | _graph(folder)
     if has("L.fst"):
         return {"type": "lang folder"} | _symbols(folder) | {"language model": "G.fst" if has("G.fst") else "none"}

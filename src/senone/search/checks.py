@@ -13,13 +13,14 @@ from senone.lang.symbols import SymbolTable
 _SAMPLE = 20_000  # arcs
 
 
-def check_graph(
-    fst: Fst, model: TransitionModel, words: SymbolTable, positions: Mapping[int, str], folder: Path
-) -> None:
+def check_transitions(fst: Fst, model: TransitionModel, positions: Mapping[int, str], path: Path) -> None:
     if fst.arcs["ilabel"].max(initial=0) > model.num_ids or _share_of_nonsense(fst, model, positions) > 0.02:
-        raise SenoneError("was built for another acoustic model", folder / "HCLG.fst")
+        raise SenoneError("was built for another acoustic model", path)
+
+
+def check_words(fst: Fst, words: SymbolTable, path: Path, words_path: Path) -> None:
     if fst.arcs["olabel"].max(initial=0) > max(words.ids.values(), default=0):
-        raise SenoneError("lacks words that HCLG.fst has: it is from another graph", folder / "words.txt")
+        raise SenoneError(f"lacks words that {path.name} has: it is from another graph", words_path)
 
 
 def _share_of_nonsense(fst: Fst, model: TransitionModel, positions: Mapping[int, str]) -> float:
