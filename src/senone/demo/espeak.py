@@ -1,4 +1,4 @@
-"""Speech, pronunciations and true word times from eSpeak NG's library."""
+"""Speech, pronunciations and true word and phone times from eSpeak NG's library."""
 
 import ctypes
 from functools import cache
@@ -8,9 +8,9 @@ import numpy as np
 
 from senone.errors import SenoneError
 
-_SYNCHRONOUS, _DONT_EXIT, _UTF8 = 2, 0x8000, 1
+_SYNCHRONOUS, _PHONEME_EVENTS, _DONT_EXIT, _UTF8 = 2, 1, 0x8000, 1
 _RATE, _PITCH = 1, 3
-_LIST_END, _WORD = 0, 1
+_LIST_END, _WORD, _PHONEME = 0, 1, 7
 _SEPARATED = ord("|") << 8
 
 
@@ -30,6 +30,8 @@ class Speech(NamedTuple):
     """Floats within ±1."""
     rate: int
     word_starts: list[float]
+    phones: list[tuple[float, int, str]]
+    """The start of each, how many words have begun by then, and its name. Those of pauses begin with `_`."""
 
 
 @cache
@@ -38,7 +40,8 @@ def _library() -> tuple[Any, int]:
 
     library = ctypes.CDLL(espeakng_loader.get_library_path())
     library.espeak_TextToPhonemes.restype = ctypes.c_char_p
-    rate = library.espeak_Initialize(_SYNCHRONOUS, 0, espeakng_loader.get_data_path().encode(), _DONT_EXIT)
+    data = espeakng_loader.get_data_path().encode()
+    rate = library.espeak_Initialize(_SYNCHRONOUS, 0, data, _PHONEME_EVENTS | _DONT_EXIT)
     if rate <= 0:
         raise SenoneError("eSpeak NG could not find its data", espeakng_loader.get_data_path())
     return library, rate
@@ -59,7 +62,7 @@ def pronounce(word: str) -> list[str]:
 
 
 def speak(text: str, variant: str, words_per_minute: int, pitch: int) -> Speech:
-    library, blocks, starts = _use_voice(variant), [], []
+    library, blocks, starts, phones = _use_voice(variant), [], [], []
 
     @_Callback
     def collect(samples: Any, count: int, events: Any) -> int:
@@ -70,10 +73,12 @@ def speak(text: str, variant: str, words_per_minute: int, pitch: int) -> Speech:
                 break
             if event.type == _WORD:
                 starts.append(event.milliseconds / 1000)
+            if event.type == _PHONEME:
+                phones.append((event.sample / _library()[1], len(starts), event.id.decode()))
         return 0
 
     library.espeak_SetSynthCallback(collect)
     library.espeak_SetParameter(_RATE, words_per_minute, 0)
     library.espeak_SetParameter(_PITCH, pitch, 0)
     library.espeak_Synth(text.encode(), ctypes.c_size_t(len(text.encode()) + 1), 0, 0, 0, _UTF8, None, None)
-    return Speech(np.concatenate(blocks) / 32768, _library()[1], starts)
+    return Speech(np.concatenate(blocks) / 32768, _library()[1], starts, phones)
