@@ -77,7 +77,6 @@ def test_each_mode_hears_what_kaldi_hears(sh, capsys, tmp_path, mode, flags):
 
 def test_a_vosk_folder_weights_silence_as_kaldi_does(sh, shared, capsys, tmp_path):
     model = shutil.copytree(shared / "kaldi-made/an4-vosk", tmp_path / "vosk", copy_function=shutil.copyfile)
-    assert "HCLr.fst" in refusal(capsys, "transcribe", "data/test", "--model", model)
     (model / "graph").chmod(0o755)
     for name in ("HCLG.fst", "words.txt"):
         shutil.copy(Path(GRAPH, name), model / "graph")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from senone.corpus.data_dir import is_data_dir
 from senone.errors import SenoneError
-from senone.io.files import copy
 from senone.io.output_folder import OutputFolder
 from senone.io.tables import ark_writer
 from senone.io.text import write_lines
@@ -49,6 +48,6 @@ class LatticeOutput:
             close_folder(folder, 1)
             write_lines(folder / "segments", segments)
             write_lines(folder / MODEL_POINTER, [str(model.parts.layout.folder.absolute())])
-            copy(model.decoder.graph.folder / "words.txt", folder / "words.txt")
+            model.decoder.graph.words.write(folder / "words.txt")
             for name in _FILES:
                 self._folder.wrote(folder / name)

@@ -66,17 +66,12 @@ class Layout:
 
     @property
     def graph(self) -> Path:
-        """The folder with `HCLG.fst` and `words.txt`."""
+        """The folder with `HCLG.fst` and `words.txt`, or with `HCLr.fst` and `Gr.fst`."""
         if self._graph:
             return self._graph.parent if self._graph.is_file() else self._graph
         for folder in (self.folder / "graph", self.folder):
-            if (folder / "HCLG.fst").exists():
+            if (folder / "HCLG.fst").exists() or (folder / "HCLr.fst").exists():
                 return folder
-            if (folder / "HCLr.fst").exists():
-                raise SenoneError(
-                    "graphs in two parts (HCLr.fst and Gr.fst) are not supported: name one with --graph",
-                    folder,
-                )
         raise SenoneError("has no graph/HCLG.fst: name a graph's folder with --graph", self.folder)
 
     @property

@@ -15,11 +15,12 @@ import numpy as np
 from senone.gmm.mixtures import BLOCK, Gaussians, Mixtures, load_block, score_pdf
 from senone.runtime.jit import lean_helper, lean_kernel
 from senone.runtime.lanes import prefetch
+from senone.search.composition import Cache, expand_epsilons, expand_survivors
 from senone.search.graph import SearchGraph
 
 TOKEN = np.dtype([("state", "<u4"), ("cost", "<f4"), ("previous", "<i4"), ("arc", "<u4")], align=True)
 FULL = -1
-"""Returned in place of the end of the tokens when their array is too small."""
+"""Returned in place of the end of the tokens when their array is too small, or the cache of a graph in two parts."""
 
 _MOST_BINS, _MOST_IMPROVED, _OFFERS_AT_ONCE, _AHEAD = 256, 256, 128, 8
 _BEAM_MARGIN = np.float32(0.5)  # so that a beam narrowed by `max_active` can widen again
@@ -101,6 +102,7 @@ def follow_epsilons(
     frame: tuple[int, int, int],
     cutoff: float,
     lattice_beam: float,
+    cache: Cache | None,
 ) -> tuple[int, int]:
     """Extend a frame along epsilon arcs."""
     (begin, end, rivals), (slots, _, improved, _) = frame, scratch
@@ -116,6 +118,9 @@ def follow_epsilons(
         state, cost = tokens[index].state, tokens[index].cost
         if cost >= cutoff:
             continue
+        if cache is not None:  # noqa: SIM102 (Numba drops the branch only on a test of None alone)
+            if not expand_epsilons(cache, np.int64(state)):
+                return FULL, rivals
         first, last = bounds[2 * state], bounds[2 * state + 1]
         if end + last - first > rivals:
             return FULL, rivals
@@ -228,6 +233,7 @@ def advance(
     scratch: Scratch,
     frame: tuple[int, int, int],
     taken_out: np.ndarray,
+    cache: Cache | None,
 ) -> tuple[int, tuple[int, int, int]]:
     """Consume a block of scores, or of features that are scored `lazy`, until it or the room for tokens runs out.
 
@@ -240,6 +246,9 @@ def advance(
         if begin == end:
             break
         best, cutoff, beam = _prune(tokens[begin:end], pruning, histogram)
+        if cache is not None:  # noqa: SIM102
+            if not expand_survivors(cache, tokens[begin:end], cutoff):
+                return time, (begin, end, rivals)
         if lazy is None:
             row = block[time]
         else:
@@ -278,7 +287,7 @@ def advance(
                     _, top, bottom = _relax(tokens, slots, (end, top, bottom), way, pruning.lattice_beam)
                 count = np.uint64(0)
         top, bottom = follow_epsilons(
-            bounds, steps, tokens, scratch, (end, top, bottom), next_cutoff, pruning.lattice_beam
+            bounds, steps, tokens, scratch, (end, top, bottom), next_cutoff, pruning.lattice_beam, cache
         )
         if top == FULL:
             return time, (begin, end, rivals)

@@ -13,6 +13,7 @@ from senone.lattice.lattice import Lattice
 from senone.lattice.paths import Path
 from senone.options import Options
 from senone.search import history, kernels
+from senone.search.composition import Cache, TwoParts
 from senone.search.graph import SearchGraph
 
 _FIRST_CAPACITY = 1 << 16
@@ -48,29 +49,36 @@ Scorer = Callable[[Listener], None]
 class Search:
     """One utterance's tokens. Many searches can share a graph, in any threads."""
 
-    def __init__(self, graph: SearchGraph, options: SearchOptions):
-        self.graph, self.options, self._scale = graph, options, np.float32(options.acoustic_scale)
+    def __init__(self, graph: SearchGraph | TwoParts, options: SearchOptions):
+        self.options, self._scale = options, np.float32(options.acoustic_scale)
         beams = np.float32(options.beam), np.float32(options.lattice_beam)
         self._pruning = kernels.Pruning(*beams, options.min_active, options.max_active)
-        self._scratch = kernels.Scratch.of(graph)
+        self._use(Cache.of(graph) if isinstance(graph, TwoParts) else graph)
         self._tokens = np.empty(_FIRST_CAPACITY, kernels.TOKEN)
         self.restart()
 
+    def _use(self, graph: SearchGraph | Cache) -> None:
+        self.graph, self._cache = (graph.graph, graph) if isinstance(graph, Cache) else (graph, None)
+        self._scratch = kernels.Scratch.of(self.graph)
+
     def restart(self) -> None:
         """Begin another utterance, in the memory of the last."""
-        graph, (beam, lattice_beam, *_) = self.graph, self._pruning
+        beam, lattice_beam, *_ = self._pruning
         self.num_frames = self._pruned_at = 0
         self._taken_out = [np.empty(0, np.float32)]
         while True:
-            tokens, frame = self._tokens, (0, 1, len(self._tokens))
+            graph, tokens, frame = self.graph, self._tokens, (0, 1, len(self._tokens))
             tokens[0], self._scratch.slots[graph.start] = (graph.start, 0, -1, 0), 0
             end, rivals = kernels.follow_epsilons(
-                graph.bounds, graph.steps, tokens, self._scratch, frame, beam, lattice_beam
+                graph.bounds, graph.steps, tokens, self._scratch, frame, beam, lattice_beam, self._cache
             )
             if end != kernels.FULL:
                 self._frame = 0, end, rivals
                 return
-            self._tokens = np.empty(2 * len(tokens), kernels.TOKEN)
+            if self._cache and self._cache.is_full:
+                self._use(self._cache.renewed(tokens[:0], tokens[:0]))
+            else:
+                self._tokens = np.empty(2 * len(tokens), kernels.TOKEN)
 
     def advance(self, block: np.ndarray, mixtures: Mixtures | None = None) -> None:
         """Consume log-likelihoods, float32 [frames, pdfs], or features that `mixtures` score as far as is needed."""
@@ -91,6 +99,7 @@ class Search:
                 self._scratch,
                 self._frame,
                 taken_out,
+                self._cache,
             )
             self._taken_out.append(taken_out[:done])
             block, self.num_frames = block[done:], self.num_frames + done
@@ -108,10 +117,15 @@ class Search:
         """Drop all that can't be on a path of the lattice, whichever of the active tokens wins."""
         (begin, end, rivals), beam, slack = self._frame, self._pruning.lattice_beam, self._slack(0)
         crowded = 4 * np.count_nonzero(slack <= beam) > len(self._tokens)
-        soon = self.num_frames - self._pruned_at < _FEWEST_FRAMES_BETWEEN_PRUNINGS
+        full = self._cache if self._cache and self._cache.is_full else None
+        soon = not full and self.num_frames - self._pruned_at < _FEWEST_FRAMES_BETWEEN_PRUNINGS
         out = np.empty(2 * len(self._tokens), kernels.TOKEN) if crowded or soon else self._tokens
         kept, rivals = history.compact(self._tokens, rivals, beam, slack, out)
-        self._tokens, self._frame, self._pruned_at = out, (kept - (end - begin), kept, rivals), self.num_frames
+        self._tokens, self._frame = out, (kept - (end - begin), kept, rivals)
+        if full:
+            self._use(full.renewed(self._active, out[1:kept], out[rivals:]))
+        else:
+            self._pruned_at = self.num_frames
 
     @property
     def _active(self) -> np.ndarray:
