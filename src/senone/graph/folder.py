@@ -29,10 +29,15 @@ _WANTED = (
 
 def read_hmms(folder: Path) -> tuple[Tree, TransitionModel]:
     """All that a graph takes from an acoustic model: `tree`, and the transitions of `final.mdl`."""
-    tree, model = read_object(folder / "tree", Tree.read), read_object(folder / "final.mdl", TransitionModel.read)
+    model = read_object(folder / "final.mdl", TransitionModel.read)
+    return read_tree(folder, model), model
+
+
+def read_tree(folder: Path, model: TransitionModel) -> Tree:
+    tree = read_object(folder / "tree", Tree.read)
     if tree.num_pdfs != model.num_pdfs:
         raise SenoneError(f"has {tree.num_pdfs} pdfs, but final.mdl has {model.num_pdfs}", folder / "tree")
-    return tree, model
+    return tree
 
 
 def write_graph(

@@ -1,11 +1,13 @@
-"""G: a back-off n-gram model as an acceptor of words, with `#0` on its back-off arcs."""
+"""G: an acceptor of words, from a back-off n-gram model (with `#0` on its back-off arcs) or from phrases."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from senone.fst.fst import Fst, from_columns
+from senone.fst.fst import Edge, Fst, from_columns, from_edges
 from senone.lang.arpa import END, START
 from senone.lang.const_arpa import write_const_arpa
 from senone.lang.lm_words import match_words
@@ -65,6 +67,19 @@ def grammar_fst(full: NgramModel, vocabulary: Vocabulary, with_unknown: bool = T
     (start,), (start_cost,) = land(np.flatnonzero(labels == _START)[None])
     merged = map(np.concatenate, zip(*columns, strict=True))
     return from_columns(start, finals + start_cost, *merged).sorted_by("ilabel")
+
+
+def phrase_tree(listed: Iterable[tuple[int, ...]]) -> Fst:
+    """Each distinct phrase is as likely as any other."""
+    phrases = dict.fromkeys(listed)
+    counts = Counter(phrase[:length] for phrase in phrases for length in range(len(phrase) + 1))
+    states = {prefix: state for state, prefix in enumerate(counts)}
+    edges: list[Edge] = [
+        (states[prefix[:-1]], prefix[-1], prefix[-1], math.log(counts[prefix[:-1]] / count), states[prefix])
+        for prefix, count in counts.items()
+        if prefix
+    ]
+    return from_edges(0, {states[phrase]: math.log(counts[phrase]) for phrase in phrases}, edges).sorted_by("ilabel")
 
 
 def write_rescoring_model(path: Path, model: NgramModel, vocabulary: Vocabulary) -> None:

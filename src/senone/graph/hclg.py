@@ -26,26 +26,41 @@ def decoding_graph(
     transition_scale: float = 1,
 ) -> Fst:
     """HCLG, with the transition costs in its weights, as Kaldi's decoders expect."""
-    graph = expand_phones(_phone_graph(lang, grammar), tree, model)
+    if not grammar.arcs["ilabel"].all():
+        grammar = with_backoffs(grammar, lang.backoff)
+    graph = without_dead_ends(compose(on_grid(lang.unambiguous_lexicon()), on_grid(grammar)))
+    if not graph.arcs["olabel"].any():
+        raise SenoneError("the graph would be empty: no sentence of the grammar can be said with the lexicon")
+    graph = phone_trees(graph, lang.phone_list("disambig"))
+    return with_hmms(graph, tree, model, self_loop_scale, transition_scale)
+
+
+def usual_self_loop_scale(model: TransitionModel) -> float:
+    return 1 if model.topology.has_loop_pdfs else 0.1
+
+
+def with_backoffs(grammar: Fst, backoff: int) -> Fst:
+    """L lets the back-off symbol through between words, which is where an epsilon belongs too."""
+    return grammar.with_arcs(ilabel=np.where(grammar.arcs["ilabel"], grammar.arcs["ilabel"], backoff))
+
+
+def phone_trees(graph: Fst, markers: Sequence[int]) -> Fst:
+    """L∘G as a tree of pronunciations for each state of G, whose branches join again once their words are known."""
+    graph = share_beginnings(graph)
+    graph.arcs["ilabel"][np.isin(graph.arcs["ilabel"], markers)] = 0
+    return share_ends(without_detours(graph))
+
+
+def with_hmms(
+    phones: Fst, tree: Tree, model: TransitionModel, self_loop_scale: float, transition_scale: float = 1
+) -> Fst:
+    graph = expand_phones(phones, tree, model)
     if tree.centre < tree.width - 1:  # otherwise a state's arcs are of different phones, and have nothing to share
         graph = share_beginnings(graph)
     graph = share_ends(graph)
     graph = add_self_loops(graph, model.arcs.loop_id, _MOST_COPIES)
     graph.arcs["weight"] += model.costs(transition_scale, self_loop_scale)[graph.arcs["ilabel"]]
     return graph
-
-
-def _phone_graph(lang: Lang, grammar: Fst) -> Fst:
-    """LG: a tree of pronunciations for each state of G, whose branches join again once their words are known."""
-    labels = grammar.arcs["ilabel"]
-    if not labels.all():  # L lets the back-off symbol through between words, which is where an epsilon belongs too
-        grammar = grammar.with_arcs(ilabel=np.where(labels, labels, lang.backoff))
-    graph = without_dead_ends(compose(on_grid(lang.unambiguous_lexicon()), on_grid(grammar)))
-    if not graph.arcs["olabel"].any():
-        raise SenoneError("the graph would be empty: no sentence of the grammar can be said with the lexicon")
-    graph = share_beginnings(graph)
-    graph.arcs["ilabel"][np.isin(graph.arcs["ilabel"], lang.phone_list("disambig"))] = 0
-    return share_ends(without_detours(graph))
 
 
 def transcript_phones(lexicon: Fst, words: Sequence[int]) -> Fst:

@@ -1,11 +1,16 @@
 """The decoder: acoustics, a search of the graph, and the way from its paths and lattices to transcripts."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from senone.errors import SenoneError, UtteranceError
+from senone.lang.lexicon import Pronunciation
 from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.paths import best_path, paths_in_order
 from senone.recognize.acoustics import Job
@@ -17,17 +22,24 @@ from senone.recognize.timing import Timer
 from senone.search.endpoints import Endpointer, EndpointOptions
 from senone.search.search import Scorer, Search, SearchOptions
 
+if TYPE_CHECKING:
+    from senone.recognize.phrases import PhraseCompiler
+    from senone.recognize.pronouncer import Pronouncer
+
 LONGEST_WHOLE_SECONDS = 60
 """Longer audio is cut into utterances at its endpoints."""
 
 _DEFAULTS = {"beam": 15, "lattice_beam": 6, "max_active": 7000}
+_PHRASE_BEAM = 24  # wide enough for other speech to last until a phrase that began well has failed
 
 
 class Decoder:
+    """It never changes, so any number of threads can use it. Other vocabularies come as other decoders."""
+
     verb = "transcribing"
 
     def __init__(self, parts: Parts):
-        layout = parts.layout
+        self._parts, layout = parts, parts.layout
         parts.check_phones(layout.graph)
         settings = _DEFAULTS | parts.scales | layout.settings | parts.options
         self.wanted, options = ResultOptions.among(settings), SearchOptions.among(settings)
@@ -49,6 +61,36 @@ class Decoder:
         endpoints = EndpointOptions.from_settings(layout.settings)
         self._rules = endpoints.patient_rules()
         self._silence = endpoints.silence_phones or self.graph.silence_phones
+        self._given: dict[str, list[Pronunciation]] = {}
+
+    def for_phrases(self, phrases: Sequence[str], any_order: bool = False) -> "Decoder":
+        """One that hears only `phrases`, and answers `[unk]` to an utterance with any other speech.
+
+        With `any_order`, the list means what it does in Vosk: its words may come in any order, `[unk]` among them, and
+        those that the model can't pronounce are left out with a warning.
+        """
+        from senone.graph.phrases import check_phrases
+        from senone.recognize.phrases import PhraseTimer
+
+        check_phrases(phrases)
+        graph = self.graph.but(*self._phrase_compiler.compile(phrases, any_order, self._given))
+        other, model, step = copy(self), self._timer.model, self._timer.frame_seconds
+        other._timer = PhraseTimer(graph.words, graph.boundaries, model, step, self._silence, any_order)
+        other.graph, other._rescorer = graph, None
+        other.options = self.options.but(beam=max(self.options.beam, _PHRASE_BEAM))
+        return other
+
+    @cached_property
+    def _pronouncer(self) -> "Pronouncer":
+        from senone.recognize.pronouncer import Pronouncer
+
+        return Pronouncer(self._parts)
+
+    @cached_property
+    def _phrase_compiler(self) -> "PhraseCompiler":
+        from senone.recognize.phrases import PhraseCompiler
+
+        return PhraseCompiler(self.graph, self._pronouncer, self._silence)
 
     def job(self, text: str | None = None) -> Job[list[Part]]:
         return Job(self._decode, lambda scorer: self.graph.search(scorer, self._rough).best_path())
@@ -87,10 +129,8 @@ class Decoder:
         if not self.wanted.nbest:
             return ()
         total = lattice.backward(lattice.costs(self.weights), summed=True)[0]
-        return tuple(
-            Alternative(
-                " ".join(self.graph.words[word] for word in path.words.tolist()),
-                round(min(1.0, float(np.exp(total - path.cost))), 6),
-            )
-            for path in islice(paths_in_order(lattice, self.weights), self.wanted.nbest)
-        )
+        shares: dict[str, float] = {}
+        for path in islice(paths_in_order(lattice, self.weights), self.wanted.nbest):
+            text = self._timer.of_path(path, 0).text
+            shares[text] = shares.get(text, 0) + float(np.exp(total - path.cost))
+        return tuple(Alternative(text, round(min(1.0, share), 6)) for text, share in shares.items())

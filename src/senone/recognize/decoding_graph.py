@@ -1,5 +1,6 @@
 """A decoding graph with its words."""
 
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 
@@ -52,6 +53,13 @@ class DecodingGraph:
         if np.count_nonzero(right.arcs["ilabel"] > left.arcs["olabel"].max(initial=0)) > len(right.arcs) / 10:
             raise SenoneError("has words that HCLr.fst lacks: it is from another graph", path)
         self.graph = TwoParts.of(left, reach, right, transitions.pdf)
+
+    def but(self, graph: SearchGraph, words: SymbolTable, spellings: dict[int, list[list[int]]]) -> "DecodingGraph":
+        """Another graph for the same phones. Where those don't mark words' ends, `spellings` tell them apart."""
+        other = copy(self)
+        other.graph, other.words, other.boundaries = graph, words, copy(self.boundaries)
+        other.boundaries.pronunciations = spellings
+        return other
 
     @cached_property
     def silence_phones(self) -> list[int]:

@@ -52,6 +52,15 @@ class TwoParts(NamedTuple):
     def with_grammar(self, right: Fst) -> "TwoParts":
         return TwoParts(self.left, self.kinds, self.reach, *_weighed(right))
 
+    def labels_of_words(self) -> dict[int, int]:
+        """HCL's label for each word that it has. Where G does not change labels, those that G lacks are known too."""
+        arcs, known = self.right.arcs, np.unique(self.left.labels[:, 1])[1:]
+        label_of = np.arange(max(known.max(initial=0), arcs["olabel"].max(initial=0)) + 1)
+        if (arcs["ilabel"] != arcs["olabel"]).any():
+            label_of[:], label_of[arcs["olabel"]] = 0, arcs["ilabel"]
+        words = np.flatnonzero(np.isin(label_of[1:], known)) + 1
+        return dict(zip(words.tolist(), label_of[words].tolist(), strict=True))
+
     def whole(self) -> Fst:
         """All of the composition, for a small grammar."""
         cache = Cache.of(self, 1 << 12)
