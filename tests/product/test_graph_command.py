@@ -78,7 +78,8 @@ def test_a_word_is_replaced_by_a_new_one(speech, gmm_model, said, capsys, tmp_pa
     assert said[0] not in heard(tmp_path / "new", speech)
 
     sentence = [renamed.get(word, word) for word in said]
-    senone(*command, "--lm-text", write(tmp_path / "text", " ".join(sentence).title() + ".\nxyzzy\n"))
+    text = write(tmp_path / "text", " ".join(sentence).title() + ".\nxyzzy\n")
+    senone(*command, "--lm-text", text, "--strict-lexicon")
     assert "can't be recognised: xyzzy" in capsys.readouterr().err
     assert heard(tmp_path / "new", speech) == sentence
 
@@ -95,7 +96,7 @@ def test_phrases_are_all_that_can_be_said(speech, gmm_model, said, capsys, tmp_p
     assert found == pytest.approx(dict.fromkeys(map(tuple, phrases), math.log(3)))
     assert heard(out, speech) == said
 
-    command = "graph", "--model", gmm_model, "--out", out, "--phrases"
+    command = "graph", "--model", gmm_model, "--out", out, "--strict-lexicon", "--phrases"
     assert "phrases:2: the lexicon lacks xyzzy" in refusal(capsys, *command, write(listed, f"{said[0]}\nxyzzy\n"))
     assert "holds no phrases" in refusal(capsys, *command, write(listed, "\n...\n"))
     assert heard(out, speech) == said

@@ -13,6 +13,7 @@ def graph(
     lm: Path | None = None,
     lm_text: Path | None = None,
     phrases: Path | None = None,
+    strict_lexicon: bool = False,
     overwrite: bool = False,
     jobs: Jobs = None,
     config: Config = None,
@@ -26,7 +27,8 @@ def graph(
         lm: A language model in ARPA format.
         lm_text: Sentences, one on each line, to make a trigram from.
         phrases: All that can be said, one phrase on each line.
+        strict_lexicon: Guess no pronunciations for the words of --lm-text or --phrases that the lexicon lacks.
         overwrite: Use the folder even if it holds something else, or is the model's own.
     """
     with local_workers(jobs):
-        with_new_graph(model, out, GraphSources(lexicon, lm, lm_text, phrases), overwrite)
+        with_new_graph(model, out, GraphSources(lexicon, lm, lm_text, phrases), overwrite, strict_lexicon)

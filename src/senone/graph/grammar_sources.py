@@ -13,7 +13,7 @@ from senone.fst.fst import Edge, Fst, from_edges
 from senone.fst.trimming import with_only
 from senone.graph.grammar import word_labels
 from senone.io.text import read_lines
-from senone.lang.fields import Block, read_blocks
+from senone.lang.fields import Block
 from senone.lang.kneser_ney import estimate_numbered
 from senone.lang.lm_text import Text
 from senone.lang.lm_words import ModelWords
@@ -25,11 +25,13 @@ from senone.runtime.progress import log
 _ORDER = 3
 
 
-def trigram_of(source: Path | Iterable[str], vocabulary: Vocabulary, more_words: Iterable[int] = ()) -> NgramModel:
-    """Of the sentences in a file, or of some that are given. `more_words` are possible even if none has them."""
-    path, unknown, labels = source if isinstance(source, Path) else None, Counter[str](), set(more_words)
-    blocks = read_blocks(source) if isinstance(source, Path) else [Block.of("".join(f"{line}\n" for line in source))]
-    text = Text.parse(blocks, path or Path("the transcripts"))
+def trigram_of(source: Text | Iterable[str], vocabulary: Vocabulary, more_words: Iterable[int] = ()) -> NgramModel:
+    """Of the text of a file, or of some sentences. `more_words` are possible even if none has them."""
+    unknown, labels = Counter[str](), set(more_words)
+    if isinstance(source, Text):
+        text, path = source, source.path
+    else:
+        text, path = Text.parse([Block.of("".join(f"{line}\n" for line in source))], Path("the transcripts")), None
     for written, count in text.counts().items():
         tokens = vocabulary.tokens(written)
         unknown.update(dict.fromkeys(vocabulary.unknown_among(tokens), count))

@@ -48,12 +48,12 @@ class Lang:
         return Vocabulary(self.words, read_integer(self.folder / "oov.int"))
 
     def pronunciations_of(self, word: str) -> list[tuple[Phones, float]]:
-        """The lexicon's, in any case, or else the G2P model's. The likeliest has a probability of about 1.
+        """The lexicon's, in any case, or else the G2P model's. The likeliest is first, with a probability near 1.
 
         Phones have no marks of position. There are none for a word with letters or digits that the G2P can't read.
         """
         if entries := self.entries_of(word):
-            return [(entry.phones, entry.probability) for entry in entries]
+            return sorted(((entry.phones, entry.probability) for entry in entries), key=lambda found: -found[1])
         return self.g2p.likely(word) if self.g2p and self.g2p.can_read(word) else []
 
     def entries_of(self, word: str) -> list[Pronunciation]:

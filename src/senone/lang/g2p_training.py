@@ -14,7 +14,7 @@ from senone.lang.ngram_trie import NgramTrie
 from senone.lang.spoken import is_marker
 from senone.runtime.jit import kernel
 
-_ORDER, _ITERATIONS = 8, 8
+_ORDER, _ITERATIONS = 7, 8
 _MOST_ENTRIES = 250_000  # more would add little but time and size
 _MOST_PHONES_OF_A_LETTER = 8
 _LEAST_COUNT = 1e-6
@@ -60,10 +60,10 @@ def _align(pairs: list[tuple[str, Phones]]) -> list[list[tuple[str, Phones]]]:
     for distinct, which in candidates:
         which[...] = np.searchsorted(keys, distinct)[which]
 
-    # One phone for each letter is the best first guess, and all that a tiny lexicon has to go by.
+    # One phone for a letter and none for a mark is the best first guess, and all that a tiny lexicon has to go by.
     listed = list(runs)
     graphones = [(chr(key >> 32), listed[key & 0xFFFFFFFF]) for key in keys.tolist()]
-    weights = np.array([0.3 ** abs(len(phones) - 1) for _, phones in graphones])
+    weights = np.array([0.3 ** abs(len(phones) - letter.isalnum()) for letter, phones in graphones])
     _, letter = np.unique(keys >> 32, return_inverse=True)
     for _ in range(_ITERATIONS):
         counts = np.full(len(keys), _LEAST_COUNT)

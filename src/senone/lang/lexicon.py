@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from senone.errors import SenoneError
@@ -28,6 +29,11 @@ class Pronunciation(NamedTuple):
     phones: tuple[str, ...]
     probability: float = 1.0
     pauses: Pauses | None = None
+
+
+def usual_pauses(entries: Iterable[Pronunciation]) -> Pauses:
+    """For a word that was never heard."""
+    return Pauses(median([entry.pauses.after for entry in entries if entry.pauses] or [0.5]))
 
 
 def read_lexicon(path: Path) -> list[Pronunciation]:

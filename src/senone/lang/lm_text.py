@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from senone.errors import SenoneError
 from senone.lang.arpa import END, START
-from senone.lang.fields import Block, Spellings
+from senone.lang.fields import Block, Spellings, read_blocks
 from senone.lang.lm_words import ModelWords
 from senone.lang.ngram import NgramModel
 
@@ -34,6 +34,10 @@ class Text:
             numbers = spellings.number(block, np.arange(len(block.spans)))
             parts.append(np.insert(numbers, block.firsts + block.widths, _LINE_END))
         return cls(path, spellings.words(), np.concatenate(parts))
+
+    @classmethod
+    def read(cls, path: Path) -> "Text":
+        return cls.parse(read_blocks(path), path)
 
     def counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from senone.features.context import SpliceOptions
-from senone.graph.prepare_lang import LangOptions, prepare_lang
 from senone.io.files import copy
 from senone.lang.pronunciation_probs import Spoken, with_probabilities
 from senone.lattice.word_times import WordBoundaries
@@ -86,7 +85,7 @@ def lang_with_probabilities(run: Run, gmm: Output) -> Output:
             yield said, [end < start for end, start in gaps]
 
     def build(out: Path) -> None:
-        prepare_lang(with_probabilities(run.dictionary, utterances()), out, LangOptions())
+        run.write_lang(with_probabilities(run.dictionary, utterances()), out)
 
     return run.stage("lang_probs", build, run.data_key, gmm)
 

@@ -1,5 +1,7 @@
 """`senone graph`: a trained model with another lexicon or language model."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -12,7 +14,12 @@ from senone.graph.folder import read_hmms, write_graph
 from senone.graph.grammar import grammar_fst
 from senone.graph.grammar_sources import phrase_grammar, read_grammar, renumbered, trigram_of
 from senone.graph.lang import Lang
+from senone.hmm.topology import Topology
 from senone.io.files import copy, digest, require_files
+from senone.io.text import read_lines
+from senone.lang.lexicon import Pronunciation
+from senone.lang.lm_text import Text
+from senone.lang.new_words import missing_words, report_guesses
 from senone.lang.ngram import NgramModel
 from senone.lang.symbols import SymbolTable, check_phones_compatible
 from senone.nnet.compiled import NetworkFile
@@ -21,7 +28,7 @@ from senone.recognize.layout import Layout, read_description
 from senone.runtime.progress import log
 from senone.training.acoustic_copy import copy_acoustic_model
 from senone.training.model_folder import OR_OVERWRITE, WORK, check_free, claimed, publish
-from senone.training.new_lexicon import lang_for
+from senone.training.new_lexicon import PhoneSet
 
 _INHERITED = ("recipe", "options", "hours", "unknown_word_trained")
 _ACOUSTIC = ("am/", "conf/", "ivector/", "align/", "README", "LICEN", "COPYING", "NOTICE")
@@ -37,7 +44,9 @@ class GraphSources(NamedTuple):
     phrases: Path | None = None
 
 
-def with_new_graph(model: Path, out: Path, sources: GraphSources, overwrite: bool = False) -> None:
+def with_new_graph(
+    model: Path, out: Path, sources: GraphSources, overwrite: bool = False, strict_lexicon: bool = False
+) -> None:
     """Write a whole model to `out`, which is not touched until all of that is ready."""
     given = {name: path for name, path in sources._asdict().items() if path}
     if not given:
@@ -52,20 +61,19 @@ def with_new_graph(model: Path, out: Path, sources: GraphSources, overwrite: boo
     _check_model(layout, sources.lexicon is not None, bool(grammars))
     in_place = _check_out(layout, out, overwrite)
     (tree, transitions), file = read_hmms(layout.am), NetworkFile(layout.model)
+    text, said = Text.read(sources.lm_text) if sources.lm_text else None, Counter[str]()
+    if text and not strict_lexicon:
+        said = text.counts()
+    elif sources.phrases and not strict_lexicon:
+        said.update(line for _, line in read_lines(sources.phrases))
 
     with TemporaryDirectory(prefix="senone-") as scratch:
         draft = Path(scratch)
-        if sources.lexicon:
-            lang = lang_for(layout, transitions.topology, sources.lexicon, draft / "lang")
-        else:
-            check_phones_compatible(layout.phones or layout.lang / "phones.txt", layout.lang / "phones.txt")
-            copy(layout.lang, draft / "lang")
-            (draft / "lang" / "G.fst").unlink(missing_ok=True)  # where Kaldi keeps the grammar that is being replaced
-            lang = Lang(draft / "lang")
+        lang, guesses = _new_lang(layout, transitions.topology, sources.lexicon, said, draft / "lang")
         stays = in_place and layout.am != model
         if not stays:
             copy_acoustic_model(layout, file, lang.phone_list("silence"), draft)
-        grammar = _grammar(layout, sources, lang, description.get("unknown_word_trained", True))
+        grammar = _grammar(layout, sources, text, lang, description.get("unknown_word_trained", True))
         self_loop_scale = 1 if transitions.topology.has_loop_pdfs else 0.1
         write_graph(draft / "graph", lang, grammar, tree, transitions, self_loop_scale)
 
@@ -78,7 +86,24 @@ def with_new_graph(model: Path, out: Path, sources: GraphSources, overwrite: boo
             publish(draft, out, facts, _ACOUSTIC if stays else ())
     if left := [name for name in _RESCORING if (model / name).exists()]:
         log.warning("left out %s, which only fit the old graph", some(left))
+    report_guesses(guesses, out / "lang")
     log.info("the model is in %s", out)
+
+
+def _new_lang(
+    layout: Layout, topology: Topology, lexicon: Path | None, said: Mapping[str, int], folder: Path
+) -> tuple[Lang, Sequence[Pronunciation]]:
+    """With the guesses that it took to have the words of `said`."""
+    if lexicon is None:
+        check_phones_compatible(layout.phones or layout.lang / "phones.txt", layout.lang / "phones.txt")
+        if not missing_words(Lang(layout.lang).vocabulary, said)[0]:
+            copy(layout.lang, folder)
+            (folder / "G.fst").unlink(missing_ok=True)  # where Kaldi keeps the grammar that is being replaced
+            return Lang(folder), ()
+    phones = PhoneSet(layout, topology)
+    before = phones.guesser(lexicon)
+    after = before.with_words_of(said)
+    return phones.write_lang(after, folder), after.guesses[len(before.guesses) :]
 
 
 def _check_model(layout: Layout, has_lexicon: bool, has_grammar: bool) -> None:
@@ -111,14 +136,14 @@ def _check_out(layout: Layout, out: Path, overwrite: bool) -> bool:
     return source == target
 
 
-def _grammar(layout: Layout, sources: GraphSources, lang: Lang, with_unknown: bool) -> Fst:
+def _grammar(layout: Layout, sources: GraphSources, text: Text | None, lang: Lang, with_unknown: bool) -> Fst:
     vocabulary = lang.vocabulary
     if sources.phrases:
         return phrase_grammar(sources.phrases, vocabulary)
     if sources.lm:
         return grammar_fst(NgramModel.read(sources.lm), vocabulary, with_unknown)
-    if sources.lm_text:
-        return grammar_fst(trigram_of(sources.lm_text, vocabulary), vocabulary, with_unknown)
+    if text:
+        return grammar_fst(trigram_of(text, vocabulary), vocabulary, with_unknown)
 
     old_words = SymbolTable.read(layout.folder / "graph" / "words.txt")
     grammar = renumbered(read_grammar(layout.folder / "graph" / "G.fst", old_words), old_words, vocabulary)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
 
 from senone.errors import SenoneError, some
 from senone.graph.lang import Lang, without_position
@@ -13,8 +12,9 @@ from senone.hmm.topology import Topology
 from senone.io.files import copy
 from senone.io.kaldi import write_object
 from senone.io.text import read_integers
-from senone.lang.dictionary import SILENCE_NAMES, UNKNOWN, WITH_PAUSES, Dictionary, read_sentence_pauses
-from senone.lang.lexicon import Pauses, Pronunciation, read_lexicon
+from senone.lang.dictionary import SILENCE_NAMES, UNKNOWN, Dictionary, read_sentence_pauses
+from senone.lang.lexicon import Pauses, Pronunciation, read_lexicon, usual_pauses
+from senone.lang.new_words import Guesser, read_guesses
 from senone.lang.symbols import SymbolTable
 from senone.recognize.layout import Layout
 from senone.runtime.progress import log
@@ -24,38 +24,57 @@ _UNKNOWN_NAMES = (UNKNOWN, "[unk]")
 _NOISE_NAMES = ("spn", "gbg", "nsn")
 
 
-def lang_for(layout: Layout, topology: Topology, lexicon: Path, folder: Path) -> Lang:
-    """With the numbers that the model has for its phones, all of which stay, whether `lexicon` uses them or not."""
-    if layout.phones is None:
-        raise SenoneError("has no phones.txt, so a lexicon can't be matched to its phones", layout.folder)
-    table, old = SymbolTable.read(layout.phones), layout.folder / "lang"
-    if not topology.hmms.keys() <= table.symbols.keys():
-        raise SenoneError("lacks phones that final.mdl has: it is from another model", layout.phones)
-    names = [table[phone] for phone in sorted(topology.hmms)]
-    phones = list(dict.fromkeys(map(without_position, names)))
-    positioned = phones != names
-    # Where phones have positions in words, only silence also occurs without one.
-    silences = [phone for phone in phones if phone in table.ids] if positioned else _silences(layout, table, phones)
-    if not silences:
-        raise SenoneError("has no phone that is known to be silence", layout.phones)
-    pause = next(iter(_stated(layout, table, "optional_silence.int") or _named(silences, "sil") or silences))
+class PhoneSet:
+    """A model's phones, all of which keep their numbers, whether a lexicon uses them or not."""
 
-    entries = _in_phones(read_lexicon(lexicon), phones, lexicon)
-    unknown_names = [*_unknown_word(layout.folder), *_UNKNOWN_NAMES]
-    unknown = next(iter(_named([entry.word for entry in entries], *unknown_names)), None)
-    if unknown is None:
-        noises = _named(silences, *_NOISE_NAMES) or [phone for phone in silences if phone != pause] or [pause]
-        entries.append(Pronunciation(unknown := unknown_names[0], (noises[0],)))
-    dictionary = Dictionary.of(entries, phones, silences, pause, unknown)
-    if (old / WITH_PAUSES).exists():
-        dictionary = _with_learnt_probabilities(dictionary, old)
+    def __init__(self, layout: Layout, topology: Topology):
+        if layout.phones is None:
+            raise SenoneError("has no phones.txt, so a lexicon can't be matched to its phones", layout.folder)
+        self._layout, self._topology, table = layout, topology, SymbolTable.read(layout.phones)
+        if not topology.hmms.keys() <= table.symbols.keys():
+            raise SenoneError("lacks phones that final.mdl has: it is from another model", layout.phones)
+        names = [table[phone] for phone in sorted(topology.hmms)]
+        self._phones = phones = list(dict.fromkeys(map(without_position, names)))
+        self._positioned = phones != names
+        # Where phones have positions in words, only silence also occurs without one.
+        self._silences = [p for p in phones if p in table.ids] if self._positioned else _silences(layout, table, phones)
+        if not self._silences:
+            raise SenoneError("has no phone that is known to be silence", layout.phones)
+        pauses = _stated(layout, table, "optional_silence.int") or _named(self._silences, "sil") or self._silences
+        self._pause = pauses[0]
+        self._old = Lang(layout.folder / "lang") if (layout.folder / "lang").is_dir() else None
 
-    lang = prepare_lang(dictionary, folder, LangOptions(position_dependent_phones=positioned), layout.phones)
-    if (old / "topo").exists():  # beside a chain network, that of the aligner
-        copy(old / "topo", folder / "topo")
-    else:
-        write_object(folder / "topo", topology.write, binary=False)
-    return lang
+    def guesser(self, lexicon: Path | None) -> Guesser:
+        """With a new lexicon, or else the model's own. What the old one taught the G2P model is not lost."""
+        old = self._old.entries() if self._old else []
+        guesses = read_guesses(self._old.folder) if self._old else ()
+        if lexicon is None:
+            return Guesser(self._dictionary(old, old), self._old and self._old.g2p, guesses)
+        guessed = {entry.word for entry in guesses}
+        dictionary = self._dictionary(_in_phones(read_lexicon(lexicon), self._phones, lexicon), old)
+        return Guesser.trained_on(dictionary, (entry for entry in old if entry.word not in guessed))
+
+    def _dictionary(self, entries: list[Pronunciation], old: list[Pronunciation]) -> Dictionary:
+        silences, pause = self._silences, self._pause
+        unknown_names = [*_unknown_word(self._layout.folder), *_UNKNOWN_NAMES]
+        unknown = next(iter(_named([entry.word for entry in entries], *unknown_names)), None)
+        if unknown is None:
+            noises = _named(silences, *_NOISE_NAMES) or [phone for phone in silences if phone != pause] or [pause]
+            entries = [*entries, Pronunciation(unknown := unknown_names[0], (noises[0],))]
+        dictionary = Dictionary.of(entries, self._phones, silences, pause, unknown)
+        if self._old and any(entry.pauses for entry in old):
+            return _with_learnt_probabilities(dictionary, old, read_sentence_pauses(self._old.folder))
+        return dictionary
+
+    def write_lang(self, guesser: Guesser, folder: Path) -> Lang:
+        options = LangOptions(position_dependent_phones=self._positioned)
+        lang = prepare_lang(guesser.dictionary, folder, options, self._layout.phones)
+        guesser.write(folder)
+        if self._old and (self._old.folder / "topo").exists():  # beside a chain network, that of the aligner
+            copy(self._old.folder / "topo", folder / "topo")
+        else:
+            write_object(folder / "topo", self._topology.write, binary=False)
+        return lang
 
 
 def _named(symbols: Collection[str], *names: str) -> list[str]:
@@ -133,10 +152,9 @@ def _explain(lacking: dict[str, list[str]], entries: list[Pronunciation], known:
     return message + f"Respell those words or leave them out. Its phones are {some(known, 100)}"
 
 
-def _with_learnt_probabilities(dictionary: Dictionary, old: Path) -> Dictionary:
+def _with_learnt_probabilities(dictionary: Dictionary, old: list[Pronunciation], sentence: Pauses) -> Dictionary:
     """Training found how likely each pronunciation is, and pauses around it. Figures in the new lexicon win."""
-    learnt = {entry[:2]: entry for entry in read_lexicon(old / WITH_PAUSES)}
-    usual = Pauses(median([entry.pauses.after for entry in learnt.values() if entry.pauses] or [0.5]))
+    learnt, usual = {entry[:2]: entry for entry in old}, usual_pauses(old)
     weighted = {entry.word for entry in dictionary.pronunciations if entry.probability < 1}
 
     def informed(entry: Pronunciation) -> Pronunciation:
@@ -145,4 +163,4 @@ def _with_learnt_probabilities(dictionary: Dictionary, old: Path) -> Dictionary:
         return entry._replace(probability=probability, pauses=entry.pauses or before.pauses or usual)
 
     entries = [informed(entry) for entry in dictionary.pronunciations]
-    return replace(dictionary, pronunciations=entries, sentence_pauses=read_sentence_pauses(old))
+    return replace(dictionary, pronunciations=entries, sentence_pauses=sentence)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from senone.corpus.corpus import Corpus, Utterance, by_speaker, report_skipped
@@ -19,10 +19,13 @@ from senone.graph.memory import check_memory
 from senone.graph.prepare_lang import LangOptions, prepare_lang
 from senone.hmm.topology import Topology
 from senone.io.files import digest, require_files
-from senone.io.text import read_lines, write_lines
+from senone.io.text import write_lines
 from senone.lang.dictionary import Dictionary
-from senone.lang.lexicon import letter_lexicon, read_lexicon
+from senone.lang.lexicon import Pronunciation, letter_lexicon, read_lexicon
+from senone.lang.lm_text import Text
+from senone.lang.new_words import Guesser, missing_words, report_guesses, vocabulary_of
 from senone.lang.ngram import NgramModel
+from senone.lang.spoken import token_spans
 from senone.lang.vocabulary import plain_words
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers, pack
@@ -35,6 +38,7 @@ HIGHEST_RATE = 16_000
 FEWEST_SECONDS, FEWEST_UTTERANCES = 30, 5
 _HELD_OUT_SHARE, _MOST_HELD_OUT_SECONDS = 0.05, 600
 _RATE_SAMPLE = 50
+_MOST_GUESSED = 0.5  # a lexicon that lacks more of a text is not meant for it
 
 
 @dataclass
@@ -45,6 +49,7 @@ class Run:
     lm_text: Path | None
     workspace: Workspace
     workers: Workers
+    strict_lexicon: bool = False
 
     def stage(self, name: str, run: Callable[[Path], object], *depends_on: object) -> Output:
         return self.workspace.stage(name, run, *depends_on)
@@ -86,23 +91,41 @@ class Run:
         return NgramModel.read(self.lm) if self.lm else None
 
     @cached_property
+    def _text(self) -> Text | None:
+        return Text.read(self.lm_text) if self.lm_text else None
+
+    def _spelled_lexicon(self) -> list[Pronunciation]:
+        log.info("there is no lexicon, so words are spelled by their letters")
+        lines = [*self.texts.values(), *(self._text.tokens if self._text else ())]
+        listed = self._arpa.vocabulary if self._arpa else []
+        pieces = {line[start:end] for line in lines for start, end in token_spans(line)}
+        words = {word for piece in [*pieces, *listed] for word in plain_words(piece)}
+        spelled = {word for word in words if not any(map(str.isdigit, word))}
+        if (vocabulary := vocabulary_of(spelled)).is_english:  # then numerals are spelled as they are said
+            words = spelled | {word.casefold() for word in missing_words(vocabulary, Counter(lines))[0]}
+        return letter_lexicon(sorted(word for word in words if word[0] not in "<["))
+
+    @cached_property
+    def guesser(self) -> Guesser:
+        """The lexicon, with guesses for the other words of the transcripts and of the language model's text."""
+        entries = read_lexicon(self.lexicon) if self.lexicon else self._spelled_lexicon()
+        guesser = Guesser.trained_on(Dictionary.from_lexicon(entries))
+        if self.strict_lexicon or not self.lexicon:
+            return guesser
+        guesser = guesser.with_words_of(Counter(self.texts.values()), _MOST_GUESSED)
+        return guesser.with_words_of(self._text.counts(), _MOST_GUESSED) if self._text else guesser
+
+    @property
     def dictionary(self) -> Dictionary:
-        if self.lexicon:
-            pronunciations = read_lexicon(self.lexicon)
-        else:
-            log.info("there is no lexicon, so words are spelled by their letters")
-            lines = [
-                *self.texts.values(),
-                *(line for _, line in (read_lines(self.lm_text) if self.lm_text else ())),
-            ]
-            lines += self._arpa.vocabulary if self._arpa else []
-            words = {word for line in lines for word in plain_words(line) if word[0] not in "<["}
-            pronunciations = letter_lexicon(sorted(words))
-        return Dictionary.from_lexicon(pronunciations)
+        return self.guesser.dictionary
+
+    def write_lang(self, dictionary: Dictionary, folder: Path) -> None:
+        prepare_lang(dictionary, folder, LangOptions())
+        self.guesser.write(folder)
 
     @cached_property
     def lang_stage(self) -> Output:
-        return self.stage("lang", lambda out: prepare_lang(self.dictionary, out, LangOptions()), self.dictionary)
+        return self.stage("lang", partial(self.write_lang, self.dictionary), self.dictionary, self.guesser.guesses)
 
     @cached_property
     def lang(self) -> Lang:
@@ -172,7 +195,7 @@ class Run:
                 held_out = {utterance.id for utterance in self.held_out}
                 own = (text for name, text in self.texts.items() if name not in held_out)
                 said = sorted({word for item in self.data.items for word in item.words})
-                model = trigram_of(self.lm_text or own, self.lang.vocabulary, said)
+                model = trigram_of(self._text or own, self.lang.vocabulary, said)
             write_fst(out / "G.fst", grammar_fst(model, self.lang.vocabulary, self.unknown_word_trained))
 
         if self.lm:
@@ -184,13 +207,15 @@ class Run:
         require_files(*filter(None, (self.lm, self.lm_text)))
         for part in ("lang_stage", "_arpa", "data", "grammar"):  # the quickest first
             getattr(self, part)
-        del self._arpa
+        for part in ("_arpa", "_text"):  # they can be large
+            vars(self).pop(part, None)
         topology = Topology.chain(self.lang.topology.hmms) if chain else self.lang.topology
         check_memory(self.lang, read_fst(self.grammar / "G.fst"), 2 if chain else 3, topology)
         speakers = len(self.data.speakers())
         log.info("%d utterances by %d speakers, %.2f hours", len(self.data.items), speakers, self.sizes.hours)
 
     def report(self, listing: Path) -> None:
+        report_guesses(self.guesser.guesses, self.workspace.folder.parent / "lang")
         listing.unlink(missing_ok=True)
         if self.skipped:
             write_lines(listing, (f"{name} {reason}" for name, reason in self.skipped.items()))
