@@ -13,6 +13,7 @@ def train(
     lexicon: Path | None = None,
     lm: Path | None = None,
     lm_text: Path | None = None,
+    strict_lexicon: bool = False,
     options: Annotated[recipes.TrainOptions | None, Flat] = None,
     channel: Channel = None,
     overwrite: bool = False,
@@ -27,6 +28,7 @@ def train(
         lexicon: Pronunciations, in CMUdict's, Kaldi's or MFA's format. Without one, words are spelled by letters.
         lm: A language model in ARPA format. Without one, a trigram is made from the transcripts.
         lm_text: Sentences, one on each line, to make the language model from.
+        strict_lexicon: Guess no pronunciations: words that the lexicon lacks count as the unknown word.
         overwrite: Use the folder even if it holds something else, or a model that has been edited.
     """
     given = options.model_dump(exclude_unset=True) if options else {}
@@ -36,6 +38,7 @@ def train(
         lexicon=lexicon,
         lm=lm,
         lm_text=lm_text,
+        strict_lexicon=strict_lexicon,
         channel=channel,
         jobs=jobs,
         overwrite=overwrite,

@@ -124,6 +124,7 @@ def train(
     lexicon: StrPath | None = None,
     lm: StrPath | None = None,
     lm_text: StrPath | None = None,
+    strict_lexicon: bool = False,
     channel: int | None = None,
     jobs: int | None = None,
     overwrite: bool = False,
@@ -132,8 +133,9 @@ def train(
 ) -> Model:
     """Train a model on `corpus`, save it in the folder `out`, and return it.
 
-    Without a `lexicon`, words are spelled by their letters. Without an ARPA file `lm` or a file of sentences
-    `lm_text`, the language model is made from the transcripts. `options` are `recipe` and those of its stages.
+    Without a `lexicon`, words are spelled by their letters. Words that it lacks get guessed pronunciations, unless
+    `strict_lexicon` is set. Without an ARPA file `lm` or a file of sentences `lm_text`, the language model is made from
+    the transcripts. `options` are `recipe` and those of its stages.
     Finished stages are kept in `out/work`: a second call does only what has changed or was cut short.
     """
     chosen, folder = TrainOptions.checked(options), Path(out)
@@ -150,7 +152,7 @@ def train(
         )
     sources = (Path(path) if path else None for path in (lexicon, lm, lm_text))
     with claimed(folder, overwrite), report_to_stderr() if progress else nullcontext(), local_workers(jobs) as workers:
-        run = Run(transcribed, *sources, Workspace(folder / WORK), workers)  # type: ignore[call-arg, arg-type]
+        run = Run(transcribed, *sources, Workspace(folder / WORK), workers, strict_lexicon)  # type: ignore[call-arg, arg-type]
         model, given = _stages(run, chosen), chosen.model_dump(include=_USES[chosen.recipe])
         facts = {"recipe": chosen.recipe, "options": given, "hours": round(run.sizes.hours, 3)}
         publish(model.folder, folder, facts | {"unknown_word_trained": run.unknown_word_trained})
