@@ -65,6 +65,15 @@ def from_edges(start: int, finals: dict[int, float], edges: Sequence[Edge]) -> F
     return from_columns(start, costs, *table.T)
 
 
+def with_edges(fst: Fst, edges: Sequence[Edge] | np.ndarray) -> Fst:
+    """A copy with more arcs, which may be of new states."""
+    more = np.array(edges, np.float64).reshape(-1, 5)
+    finals = np.append(fst.finals, np.full(max(0, int(more[:, [0, 4]].max(initial=0)) + 1 - fst.num_states), np.inf))
+    return from_columns(
+        fst.start, finals, *map(np.append, [fst.sources, *(fst.arcs[n] for n in ARC.names or ())], more.T)
+    )
+
+
 def linear_acceptor(labels: Sequence[int] | np.ndarray) -> Fst:
     count = len(labels)
     arcs = np.zeros(count, ARC)

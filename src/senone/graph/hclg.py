@@ -24,11 +24,12 @@ def decoding_graph(
     model: TransitionModel,
     self_loop_scale: float,
     transition_scale: float = 1,
+    lexicon: Fst | None = None,
 ) -> Fst:
-    """HCLG, with the transition costs in its weights, as Kaldi's decoders expect."""
+    """HCLG, with the transition costs in its weights, as Kaldi's decoders expect. `lexicon` replaces that of `lang`."""
     if not grammar.arcs["ilabel"].all():
         grammar = with_backoffs(grammar, lang.backoff)
-    graph = without_dead_ends(compose(on_grid(lang.unambiguous_lexicon()), on_grid(grammar)))
+    graph = without_dead_ends(compose(on_grid(lexicon or lang.unambiguous_lexicon()), on_grid(grammar)))
     if not graph.arcs["olabel"].any():
         raise SenoneError("the graph would be empty: no sentence of the grammar can be said with the lexicon")
     graph = phone_trees(graph, lang.phone_list("disambig"))

@@ -19,10 +19,12 @@ from senone.recognize.parts import Parts
 from senone.recognize.result_options import ResultOptions
 from senone.recognize.results import Alternative, Part, Transcript
 from senone.recognize.timing import Timer
+from senone.search.composition import TwoParts
 from senone.search.endpoints import Endpointer, EndpointOptions
 from senone.search.search import Scorer, Search, SearchOptions
 
 if TYPE_CHECKING:
+    from senone.recognize.added_words import NewWords, WordAdder
     from senone.recognize.phrases import PhraseCompiler
     from senone.recognize.pronouncer import Pronouncer
 
@@ -53,7 +55,8 @@ class Decoder:
         if self.wanted.rescore:
             from senone.recognize.rescorer import Rescorer
 
-            self._rescorer = Rescorer(layout.grammar, self.wanted.rescore, layout.graph / "words.txt")
+            grammar = layout.graph / "Gr.fst" if isinstance(self.graph.graph, TwoParts) else layout.grammar
+            self._rescorer = Rescorer(grammar, self.wanted.rescore, self.graph.words_file, self.graph.words)
         self.acoustics = parts.acoustics(decoding=True)
         self._timer = Timer(
             self.graph.words, self.graph.boundaries, parts.file.transitions, self.acoustics.frame_seconds
@@ -61,7 +64,8 @@ class Decoder:
         endpoints = EndpointOptions.from_settings(layout.settings)
         self._rules = endpoints.patient_rules()
         self._silence = endpoints.silence_phones or self.graph.silence_phones
-        self._given: dict[str, list[Pronunciation]] = {}
+        self.added: dict[str, list[Pronunciation]] = {}
+        """The words that have joined the graph's own, by their lower case."""
 
     def for_phrases(self, phrases: Sequence[str], any_order: bool = False) -> "Decoder":
         """One that hears only `phrases`, and answers `[unk]` to an utterance with any other speech.
@@ -73,12 +77,31 @@ class Decoder:
         from senone.recognize.phrases import PhraseTimer
 
         check_phrases(phrases)
-        graph = self.graph.but(*self._phrase_compiler.compile(phrases, any_order, self._given))
+        graph = self.graph.but(*self._phrase_compiler.compile(phrases, any_order, self.added))
         other, model, step = copy(self), self._timer.model, self._timer.frame_seconds
         other._timer = PhraseTimer(graph.words, graph.boundaries, model, step, self._silence, any_order)
         other.graph, other._rescorer = graph, None
         other.options = self.options.but(beam=max(self.options.beam, _PHRASE_BEAM))
         return other
+
+    def with_words(self, words: "NewWords") -> "Decoder":
+        """One whose general vocabulary has `words` too."""
+        if type(self._timer) is not Timer:
+            raise SenoneError("words can't be added to a list of phrases: make a longer list")
+        adder, other = self._word_adder, copy(self)
+        if not (new := adder.pronounced(words)):
+            return self
+        other.added = self.added | new
+        other.graph, labels = adder.graph_with(self.graph, other.added)
+        other._timer = replace(self._timer, words=other.graph.words, boundaries=other.graph.boundaries)
+        other._rescorer = self._rescorer and self._rescorer.with_words(labels, adder.cost(len(labels)))
+        return other
+
+    @cached_property
+    def _word_adder(self) -> "WordAdder":
+        from senone.recognize.added_words import WordAdder
+
+        return WordAdder(self.graph, self._pronouncer, self._parts.layout)
 
     @cached_property
     def _pronouncer(self) -> "Pronouncer":

@@ -20,11 +20,13 @@ from senone.fst.fst import Fst, first_arc, from_columns
 from senone.runtime.jit import lean_helper, lean_kernel
 from senone.search.graph import STEP, SearchGraph
 
-_PAIR = np.dtype([("left", "<i4"), ("right", "<i4"), ("ahead", "<f4")], align=True)
+_PAIR = np.dtype([("left", "<i4"), ("right", "<i4"), ("first", "<i4"), ("last", "<i4"), ("ahead", "<f4")], align=True)
+"""With the span of G's arcs that holds the words which it can reach, and the cost of its worth."""
 _OPEN, _GATE = 1, 2
 _EPSILONS, _ALL_ARCS = 1, 2  # how much of a pair has been laid out
 _PAIRS, _ARCS, _FRAMES, _IS_FULL = range(4)
-_FIRST_CAPACITY, _ARCS_PER_PAIR, _FEWEST_FRAMES = 1 << 17, 3, 12
+_FIRST_CAPACITY, _ARCS_PER_PAIR, _FEWEST_FRAMES = 1 << 18, 3, 12
+_FEW_WORDS = 16  # with no more, a pair is more quickly ruled out than looked up
 _LEAST_WORTH = 2e-9  # below this, differences of the running sums are noise
 
 
@@ -42,7 +44,7 @@ class TwoParts(NamedTuple):
         owners = np.repeat(np.arange(left.num_states), np.diff(reach.offsets))
         can_end = owners[(reach.ranges[:, 0] <= reach.end_label) & (reach.end_label < reach.ranges[:, 1])]
         is_word, targets, kinds = left.arcs["olabel"] > 0, left.arcs["target"], np.zeros(left.num_states, np.int8)
-        kinds[left.start] = kinds[can_end] = kinds[targets[is_word]] = _OPEN
+        kinds[left.start] = kinds[can_end] = kinds[left.finals < np.inf] = kinds[targets[is_word]] = _OPEN
         can_leave = left.finals < np.inf
         can_leave[left.sources[is_word | (kinds[targets] == 0)]] = True
         kinds[(kinds == _OPEN) & can_leave] = _GATE
@@ -106,7 +108,7 @@ class Cache(NamedTuple):
         # A G that is not deterministic sets no lower limit on a state's arcs. Memory that is never touched is free.
         graph = SearchGraph(0, left.num_pdfs, arcs, finals, bounds, steps, labels)
         cache = cls(parts, graph, np.empty(capacity, _PAIR), np.zeros(2 * capacity, np.int32), np.zeros(4, np.int64))
-        _number_all(cache, np.array([(left.start, parts.right.start, 0)], _PAIR), np.empty(1, np.uint32))
+        _number_all(cache, np.array([(left.start, parts.right.start, 0, 0, 0)], _PAIR), np.empty(1, np.uint32))
         return cache
 
     @property
@@ -131,44 +133,56 @@ class Cache(NamedTuple):
 
 
 @lean_helper
-def _cost_ahead(parts: TwoParts, left: int, right: int) -> float:
-    """Goes through the ranges of words and the arcs of G together, and each leaps to where the other is."""
-    if parts.kinds[left]:
-        return 0.0
-    ranges, arcs, worth, found = parts.reach.ranges, parts.right.arcs, 0.0, False
-    index, last = parts.reach.offsets[left], parts.reach.offsets[left + 1]
-    arc, end = parts.right.offsets[right], parts.right.offsets[right + 1]
-    while index < last and arc < end:
+def _look_ahead(parts: TwoParts, left: int, arc: int, end: int) -> tuple[float, int, int]:
+    """The worth of those of some arcs of G that HCL can reach, and the span that they lie in.
+
+    It goes through the ranges of words and the arcs together, and each leaps to where the other is.
+    """
+    ranges, arcs, worth, first, last = parts.reach.ranges, parts.right.arcs, 0.0, end, 0
+    index, stop = parts.reach.offsets[left], parts.reach.offsets[left + 1]
+    while index < stop and arc < end:
         word = arcs[arc].ilabel
         if word < ranges[index, 0]:
             arc = first_arc(arcs, arc + 1, end, ranges[index, 0], False)
         elif word < ranges[index, 1]:
-            beyond = first_arc(arcs, arc + 1, end, ranges[index, 1], False)
-            worth, found, arc, index = worth + parts.sums[beyond] - parts.sums[arc], True, beyond, index + 1
+            first, last = min(first, arc), first_arc(arcs, arc + 1, end, ranges[index, 1], False)
+            worth, arc, index = worth + (parts.sums[last] - parts.sums[arc]), last, index + 1
         else:
-            index, high = index + 1, last
+            index, high = index + 1, stop
             while index < high:
                 middle = (index + high) // 2
                 index, high = (middle + 1, high) if ranges[middle, 1] <= word else (index, middle)
-    return -np.log(max(worth, _LEAST_WORTH)) if found else np.inf
+    return worth, first, last
 
 
 @lean_helper
-def _number(cache: Cache, left: int, right: int) -> int:
-    """The pair's number, or -1 if it is worth nothing or there is no room for it."""
+def _number(cache: Cache, left: int, right: int, first: int, last: int) -> int:
+    """The pair's number, or -1 if it is worth nothing or there is no room. Its words are among the given arcs of G."""
     parts, graph, pairs, table, counts = cache
-    slot = ((np.int64(left) << 32 | right) * 0x5851F42D4C957F2D >> 36) & (len(table) - 1)
+    slot = ((left << 32 | right) * 0x5851F42D4C957F2D >> 36) & (len(table) - 1)
     while table[slot]:
         if pairs[table[slot] - 1].left == left and pairs[table[slot] - 1].right == right:
             return table[slot] - 1
         slot = (slot + 1) & (len(table) - 1)
-    ahead, number = _cost_ahead(parts, left, right), counts[_PAIRS]
-    if ahead == np.inf or number == len(pairs):
-        counts[_IS_FULL] |= ahead < np.inf
+    if parts.kinds[left]:
+        worth, first, last = 1.0, parts.right.offsets[right], parts.right.offsets[right + 1]
+    else:
+        worth, first, last = _look_ahead(parts, left, first, last)
+        if first >= last:
+            return -1
+    number = counts[_PAIRS]
+    if number == len(pairs):
+        counts[_IS_FULL] = True
         return -1
-    pairs[number].left, pairs[number].right, pairs[number].ahead = left, right, ahead
-    table[slot] = counts[_PAIRS] = number + 1
-    graph.finals[2 * number] = parts.left.finals[left] + parts.right.finals[right] - ahead
+    pair, table[slot], counts[_PAIRS] = pairs[number], number + 1, number + 1
+    pair.left, pair.right, pair.first, pair.last, pair.ahead = (
+        left,
+        right,
+        first,
+        last,
+        -np.log(max(worth, _LEAST_WORTH)),
+    )
+    graph.finals[2 * number] = parts.left.finals[left] + parts.right.finals[right] if parts.kinds[left] else np.inf
     graph.bounds[4 * number] = graph.bounds[4 * number + 1] = graph.bounds[4 * number + 2] = 0
     has_epsilons = parts.kinds[left] == _GATE or parts.left.bounds[2 * left] < parts.left.bounds[2 * left + 1]
     graph.bounds[4 * number + 3] = 0 if has_epsilons else _EPSILONS
@@ -178,53 +192,59 @@ def _number(cache: Cache, left: int, right: int) -> int:
 @lean_kernel
 def _number_all(cache: Cache, pairs: np.ndarray, states: np.ndarray) -> None:
     for index in range(len(pairs)):
-        states[index] = 2 * _number(cache, pairs[index].left, pairs[index].right)
+        pair = pairs[index]
+        states[index] = 2 * _number(cache, pair.left + 0, pair.right + 0, pair.first + 0, pair.last + 0)
 
 
 @lean_helper
-def _add_arc(cache: Cache, first: int, labels: tuple[int, int, int], cost: float, left: int, right: int) -> None:
-    """Among those from `first` on, in order of weight. `labels` are the pdf, the transition id and the word."""
+def _add_arc(cache: Cache, begin: int, labels: tuple[int, int, int], cost: float, target: int) -> None:
+    """Among those from `begin` on, in order of weight. `labels` are the pdf, the transition id and the word."""
     steps, names, place = cache.graph.steps, cache.graph.labels, cache.counts[_ARCS]
-    target = _number(cache, left, right) if cost < np.inf else -1
     if target < 0 or place == len(steps):
         cache.counts[_IS_FULL] |= target >= 0
         return
     weight, cache.counts[_ARCS] = np.float32(cost + cache.pairs[target].ahead), place + 1
-    while place > first and steps[place - 1].weight > weight:
+    while place > begin and steps[place - 1].weight > weight:
         steps[place], names[place, 0], names[place, 1] = steps[place - 1], names[place - 1, 0], names[place - 1, 1]
         place -= 1
     steps[place].weight, steps[place].target = weight, 2 * target
     steps[place].pdf, names[place, 0], names[place, 1] = labels
 
 
-@lean_helper
-def _expand(cache: Cache, state: int, halves: int) -> bool:
-    """Lay out a state's epsilon arcs, or all, unless that has been done. Returns whether there was room."""
-    bounds, counts, (hcl, kinds, _, grammar, _) = cache.graph.bounds, cache.counts, cache.parts
-    if bounds[2 * state + 3] >= halves:
-        return True
-    pair = cache.pairs[state // 2]
-    left, right, paid, begin = pair.left + 0, pair.right + 0, pair.ahead + 0.0, counts[_ARCS]
-    middle, first, last = begin, grammar.offsets[right], grammar.offsets[right + 1]
-    for arc in grammar.arcs[first : last if kinds[left] == _GATE else first]:
+@lean_kernel
+def _lay_out(cache: Cache, state: int, halves: int) -> bool:
+    bounds, counts, parts = cache.graph.bounds, cache.counts, cache.parts
+    pair, hcl, words, begin = cache.pairs[state // 2], parts.left, parts.right.arcs, counts[_ARCS]
+    left, right, first, last, middle = pair.left + 0, pair.right + 0, pair.first + 0, pair.last + 0, begin
+    for arc in words[first : last if parts.kinds[left] == _GATE else first]:
         if arc.ilabel:
             break
-        _add_arc(cache, begin, (0, 0, arc.olabel + 0), arc.weight - paid, left, arc.target + 0)
+        _add_arc(cache, begin, (0, 0, arc.olabel + 0), arc.weight + 0.0, _number(cache, left, arc.target + 0, 0, 0))
+        first += 1
     for half in range(halves):
         for index in range(hcl.bounds[2 * left + half], hcl.bounds[2 * left + half + 1]):
             step, transition, word = hcl.steps[index], hcl.labels[index, 0] + 0, hcl.labels[index, 1]
-            pdf, cost, target = np.int64(step.pdf), step.weight - paid, np.int64(step.target)
-            if not word:
-                _add_arc(cache, middle, (pdf, transition, 0), cost, target, right)
-            for arc in grammar.arcs[first_arc(grammar.arcs, first, last, word, False) if word else last : last]:
-                if arc.ilabel != word:
-                    break
-                _add_arc(cache, middle, (pdf, transition, arc.olabel + 0), cost + arc.weight, target, arc.target + 0)
+            pdf, cost, target = np.int64(step.pdf), np.float64(step.weight) - pair.ahead, np.int64(step.target)
+            if word:
+                for arc in words[first_arc(words, first, last, word, False) : last]:
+                    if arc.ilabel != word:
+                        break
+                    number = _number(cache, target, arc.target + 0, 0, 0)
+                    _add_arc(cache, middle, (pdf, transition, arc.olabel + 0), cost + arc.weight, number)
+            elif parts.kinds[target] or last - first > _FEW_WORDS or _look_ahead(parts, target, first, last)[2]:
+                number = state // 2 if target == left else _number(cache, target, right, first, last)
+                _add_arc(cache, middle, (pdf, transition, 0), cost, number)
         middle = middle if half else counts[_ARCS]
     if not counts[_IS_FULL]:
         bounds[2 * state], bounds[2 * state + 1] = begin, middle
         bounds[2 * state + 2], bounds[2 * state + 3] = counts[_ARCS], halves
     return not counts[_IS_FULL]
+
+
+@lean_helper
+def _expand(cache: Cache, state: int, halves: int) -> bool:
+    """Lay out a state's epsilon arcs, or all, unless that has been done. Returns whether there was room."""
+    return cache.graph.bounds[2 * state + 3] >= halves or _lay_out(cache, state, halves + 0)
 
 
 @lean_helper

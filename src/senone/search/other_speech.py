@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from senone.fst.fst import Fst, from_columns
+from senone.fst.fst import Fst, with_edges
 from senone.graph.hclg import usual_self_loop_scale
 from senone.hmm.transitions import LEAVES_PHONE, TransitionModel
 from senone.search.graph import SearchGraph
@@ -34,7 +34,7 @@ class OtherSpeech:
         entry, talking, paused = fst.num_states + np.arange(3)
         pauses = np.intersect1d(model.phone[fst.arcs["ilabel"]], self._silences)
         speech, free = self._any_phone(self._is_speech, talking, talking, paused + 1)
-        pause, free = self._any_phone(np.isin(model.phone, pauses), talking, paused, free)
+        pause, _ = self._any_phone(np.isin(model.phone, pauses), talking, paused, free)
         speech[speech[:, 0] == talking, 3] += _CHAIN_PHONE_COST if model.topology.has_loop_pdfs else _PHONE_COST
         # Two more sets of transition ids have the pdfs of the true ones, and are shown as the stand-in's.
         opening = speech[speech[:, 0] == talking] + (entry - talking, size, self._word, 0, 0)
@@ -43,10 +43,7 @@ class OtherSpeech:
 
         links = [(end, 0, 0, fst.finals[end] + _ENTRY_COST, entry) for end in np.flatnonzero(fst.finals < np.inf)]
         links += [(paused, 0, 0, 0, entry), (talking, 0, 0, 0, fst.start), (paused, 0, 0, 0, fst.start)]
-        own = fst.sources, *(fst.arcs[name] for name in ("ilabel", "olabel", "weight", "target"))
-        columns = map(np.append, own, np.concatenate([opening, speech, pause, links]).T)
-        finals = np.append(fst.finals, np.full(free - fst.num_states, np.inf))
-        graph = SearchGraph.of(from_columns(fst.start, finals, *columns), np.tile(model.pdf, 3))
+        graph = SearchGraph.of(with_edges(fst, np.concatenate([opening, speech, pause, links])), np.tile(model.pdf, 3))
         graph.labels[:, 0] = shown[graph.labels[:, 0]]
         return graph
 
