@@ -46,14 +46,24 @@ def _within(value: float, most: float) -> float:
     return value if value < most else most
 
 
+def _header(matrix: np.ndarray) -> tuple[float, float, bytes]:
+    low = float(matrix.min())
+    span = float(matrix.max()) - low or 1.0
+    return low, span, struct.pack("<ffii", low, span, *matrix.shape)
+
+
+def compress_evenly(matrix: np.ndarray) -> bytes:
+    """`matrix` as a binary `CM2` object."""
+    low, span, header = _header(matrix)
+    return b"CM2 " + header + np.rint((matrix - low) * (65535 / span)).clip(0, 65535).astype("<u2").tobytes()
+
+
 def compress(matrix: np.ndarray) -> bytes:
     """`matrix` as a binary `CM` object, or `CM2` where it has too few rows to pay for the quantiles."""
-    by_column = np.array(matrix.T, np.float32, order="C")
-    low = float(by_column.min())
-    span = float(by_column.max()) - low or 1.0
-    header = struct.pack("<ffii", low, span, *matrix.shape)
     if len(matrix) < _FEWEST_ROWS:
-        return b"CM2 " + header + np.rint((matrix - low) * (65535 / span)).clip(0, 65535).astype("<u2").tobytes()
+        return compress_evenly(matrix)
+    by_column = np.array(matrix.T, np.float32, order="C")
+    low, span, header = _header(by_column.T)
     knots, codes = np.empty((len(by_column), 4), "<u2"), np.empty(by_column.shape, np.uint8)
     _encode(by_column, np.sort(by_column), low, span / 65535, knots, codes)
     return b"CM " + header + knots.tobytes() + codes.tobytes()
