@@ -1,6 +1,5 @@
 """G from what is not an n-gram model yet: sentences, a list of phrases, or a G with other word numbers."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,9 +8,9 @@ import numpy as np
 
 from senone.errors import SenoneError, some
 from senone.fst.files import read_fst
-from senone.fst.fst import Edge, Fst, from_edges
+from senone.fst.fst import Fst
 from senone.fst.trimming import with_only
-from senone.graph.grammar import word_labels
+from senone.graph.grammar import phrase_tree, word_labels
 from senone.io.text import read_lines
 from senone.lang.fields import Block
 from senone.lang.kneser_ney import estimate_numbered
@@ -59,15 +58,7 @@ def phrase_grammar(path: Path, vocabulary: Vocabulary) -> Fst:
             phrases[tuple(word for token in tokens for word in token.words)] = None
     if not phrases:
         raise SenoneError("holds no phrases: expected one on each line", path)
-
-    counts = Counter(phrase[:length] for phrase in phrases for length in range(len(phrase) + 1))
-    states = {prefix: state for state, prefix in enumerate(counts)}
-    edges: list[Edge] = [
-        (states[prefix[:-1]], prefix[-1], prefix[-1], math.log(counts[prefix[:-1]] / count), states[prefix])
-        for prefix, count in counts.items()
-        if prefix
-    ]
-    return from_edges(0, {states[phrase]: math.log(counts[phrase]) for phrase in phrases}, edges).sorted_by("ilabel")
+    return phrase_tree(phrases)
 
 
 def read_grammar(path: Path, words: SymbolTable) -> Fst:

@@ -27,7 +27,7 @@ class LangOptions(Options):
     num_extra_phone_disambig_syms: int = Field(1, ge=1, le=1000)
 
 
-def _with_positions(entry: Pronunciation) -> Pronunciation:
+def with_positions(entry: Pronunciation) -> Pronunciation:
     marks = ["_S"] if len(entry.phones) == 1 else ["_B", *["_I"] * (len(entry.phones) - 2), "_E"]
     return entry._replace(phones=tuple(map(str.__add__, entry.phones, marks)))
 
@@ -55,7 +55,7 @@ def prepare_lang(dictionary: Dictionary, folder: Path, options: LangOptions, pho
         """Silence also occurs between words, where it has no position."""
         return [p + mark for p in phones for mark in ([""] if p in bare_silences or not marks else []) + marks]
 
-    entries = [_with_positions(entry) if marks else entry for entry in dictionary.pronunciations]
+    entries = [with_positions(entry) if marks else entry for entry in dictionary.pronunciations]
     silence_sets = [variants(group) for group in dictionary.silence_groups]
     speech_sets = [variants(group) for group in dictionary.speech_groups]
     silences, speech = variants(bare_silences), [phone for group in speech_sets for phone in group]

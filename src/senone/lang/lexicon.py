@@ -36,6 +36,11 @@ def usual_pauses(entries: Iterable[Pronunciation]) -> Pauses:
     return Pauses(median([entry.pauses.after for entry in entries if entry.pauses] or [0.5]))
 
 
+def without_variant(written: str) -> str:
+    """`word(2)` is CMUdict's second pronunciation of `word`."""
+    return _VARIANT.sub("", written)
+
+
 def read_lexicon(path: Path) -> list[Pronunciation]:
     """Each distinct pronunciation, in the file's order. Entries for `<s>` and `</s>` are left out."""
     rows = []
@@ -67,7 +72,7 @@ def read_lexicon(path: Path) -> list[Pronunciation]:
 
     entries: dict[tuple[str, tuple[str, ...]], Pronunciation] = {}
     for number, (written, *fields) in rows:
-        word = _VARIANT.sub("", written)
+        word = without_variant(written)
         count = _count_numbers(fields, on_every_line)
         phones, probability = tuple(fields[count:]), float(fields[0]) if count else 1.0
         if word == EPSILON or is_disambiguation(word):

@@ -64,9 +64,12 @@ def check_phones_compatible(first: Path, second: Path) -> None:
         raise SenoneError(f"the phone sets of {first} and {second} differ, in {some(differing)}")
 
 
-def check_same_words(first: Path, second: Path) -> None:
-    """Lattices hold words by number, so the second `words.txt` must give the first one's the same numbers."""
+def check_same_words(first: Path, second: Path, table: SymbolTable | None = None) -> None:
+    """Lattices hold words by number, so the second `words.txt` must give the first one's the same numbers.
+
+    `table` has the first one's, if they have been read.
+    """
     theirs = SymbolTable.read(second).ids
-    for word, number in SymbolTable.read(first).ids.items():
+    for word, number in (table or SymbolTable.read(first)).ids.items():
         if theirs.get(word) != number and not is_disambiguation(word) and word not in (SENTENCE_START, SENTENCE_END):
             raise SenoneError(f"does not number its words as {first} does: {word} differs", second)

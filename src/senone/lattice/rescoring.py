@@ -12,6 +12,7 @@ from senone.lattice.recutting import by_phones
 from senone.runtime.jit import kernel
 
 _MOST_BACKOFFS = 64
+_NONE = np.empty(0)
 _END = -1  # in place of a word
 _COST_STEPS, _STATE_BITS = 1 << 14, 32
 
@@ -27,7 +28,7 @@ def _composed(lattice: Lattice, fst: Fst, failure_arcs: bool) -> Lattice:
 
 def without_grammar(lattice: Lattice, grammar: Fst) -> Lattice:
     """Take out what the search paid for G: its cheapest way through, which may back off where it need not."""
-    return lattice if lattice.is_empty else Lattice.of(_follow(lattice, None, grammar), lattice.transitions)
+    return lattice if lattice.is_empty else Lattice.of(_follow(lattice, None, grammar, _NONE), lattice.transitions)
 
 
 def with_grammar(lattice: Lattice, grammar: Fst) -> Lattice:
@@ -35,8 +36,9 @@ def with_grammar(lattice: Lattice, grammar: Fst) -> Lattice:
     return _composed(lattice, grammar, True)
 
 
-def with_ngrams(lattice: Lattice, model: ConstArpa) -> Lattice:
-    return lattice if lattice.is_empty else Lattice.of(_follow(lattice, model, None), lattice.transitions)
+def with_ngrams(lattice: Lattice, model: ConstArpa, unigrams: np.ndarray = _NONE) -> Lattice:
+    """`unigrams` are costs, by word, that count after backing off, where they are finite and below the model's."""
+    return lattice if lattice.is_empty else Lattice.of(_follow(lattice, model, None, unigrams), lattice.transitions)
 
 
 def relexicalised(lattice: Lattice, lexicon: Fst, model: TransitionModel, self_loop_scale: float) -> Lattice:
@@ -86,11 +88,12 @@ def _compose(lattice: Lattice, fst: Fst, failure_arcs: bool) -> np.ndarray:
 
 @kernel
 def _ngram_step(
-    model: ConstArpa, histories: Numbering, history: int, word: int, nodes: np.ndarray
+    model: ConstArpa, histories: Numbering, history: int, word: int, nodes: np.ndarray, unigrams: np.ndarray
 ) -> tuple[float, int]:
     """The cost of `word`, and the history after it. A history is a node with the history that it backs off to."""
     word = model.end_word if word == _END else word
-    word = word if lookup(model, ROOT, word)[0] else model.unknown_word
+    unigram = unigrams[word] if 0 <= word < len(unigrams) else np.inf
+    word = word if unigram < np.inf or lookup(model, ROOT, word)[0] else model.unknown_word
     cost, backed_off, count = np.inf, 0.0, 0
     while history >= 0:
         node, history = histories[0][history]
@@ -102,7 +105,7 @@ def _ngram_step(
     history = 0
     for index in range(count - 1, -1, -1):
         history = number_of(histories, nodes[index], history)
-    return cost, history
+    return min(cost, backed_off + unigram), history
 
 
 @kernel
@@ -146,12 +149,12 @@ def _cheapest_step(
 
 
 @kernel
-def _follow(lattice: Lattice, added: ConstArpa | None, removed: Fst | None) -> np.ndarray:
+def _follow(lattice: Lattice, added: ConstArpa | None, removed: Fst | None, unigrams: np.ndarray) -> np.ndarray:
     """Go along the lattice with one of two models, in which words lead from a history to just one other."""
     histories, ways, first = numbering(ROOT, -1), [(0, 0.0)], 0
     if added is not None:
         nodes = np.empty(added.order, np.int64)
-        first = _ngram_step(added, histories, 0, added.start_word, nodes)[1]
+        first = _ngram_step(added, histories, 0, added.start_word, nodes, unigrams)[1]
     if removed is not None:
         first = number_of(histories, removed.start, 0)
     states, rows, source = numbering(0, first), [row(0, 0, 0, 0, 0, 0, 0)][:0], 0
@@ -161,7 +164,7 @@ def _follow(lattice: Lattice, added: ConstArpa | None, removed: Fst | None) -> n
             word, cost, following = _END if arc.target == len(lattice.offsets) - 2 else arc.word + 0, 0.0, history
             if added is not None:  # noqa: SIM102 (Numba drops the branch only on a test of None alone)
                 if word:
-                    cost, following = _ngram_step(added, histories, history, word, nodes)
+                    cost, following = _ngram_step(added, histories, history, word, nodes, unigrams)
             if removed is not None:  # noqa: SIM102
                 if word:
                     cost, following = _cheapest_step(removed, histories, history, word, ways)

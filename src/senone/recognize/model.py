@@ -6,7 +6,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from threading import Lock
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from senone.recognize.parts import Parts
 from senone.recognize.results import Part, Transcript
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, local_workers, pack
+
+if TYPE_CHECKING:
+    from senone.recognize.added_words import NewWords
 
 AudioLike = StrPath | np.ndarray | tuple[np.ndarray, int]
 
@@ -52,27 +56,50 @@ class Model:
 
     def __init__(self, layout: Layout, options: dict[str, Any]):
         self.parts = Parts(layout, options)
+        self._adding = Lock()
+        self._extended: Decoder | None = None
+
+    @property
+    def decoder(self) -> Decoder:
+        return self._extended or self._own_decoder
 
     @cached_property
-    def decoder(self) -> Decoder:
+    def _own_decoder(self) -> Decoder:
         return Decoder(self.parts)
 
     @cached_property
     def aligner(self) -> Aligner:
         return Aligner(self.parts)
 
-    def transcribe(self, audio: AudioLike, sample_rate: int | None = None, *, jobs: int | None = None) -> Transcript:
+    def transcribe(
+        self,
+        audio: AudioLike,
+        sample_rate: int | None = None,
+        *,
+        phrases: Sequence[str] | None = None,
+        jobs: int | None = None,
+    ) -> Transcript:
         """The words in `audio`: a path, or an array with its rate (as a pair, or as `sample_rate`).
 
+        With `phrases`, the answer is one of those (or several in a row), `[unk]` for other speech, or nothing.
         A long file is read in pieces, which are shared among `jobs` cores (default: all).
         """
+        decoder = self.decoder if phrases is None else self.decoder.for_phrases(phrases)
         if not isinstance(audio, str | os.PathLike):
-            return _one(self.decoder, _as_audio(audio, sample_rate), None)
+            return _one(decoder, _as_audio(audio, sample_rate), None)
         utterance = Utterance("", "", Recording("", AudioSource.file(Path(audio))))
         is_long = known_duration(utterance) >= _SHORTEST_LONG_SECONDS
         with local_workers(jobs) if is_long else nullcontext(Workers()) as workers:
-            found = list(transcripts(self.decoder, [utterance], workers))
+            found = list(transcripts(decoder, [utterance], workers))
         return _joined(Part(result.utterance.start, _raising(result.transcript)) for result in found)
+
+    def add_words(self, words: "NewWords") -> None:
+        """Let later transcriptions and streams recognise `words`. Those under way, and files, are untouched.
+
+        They are a list of spellings, or a dictionary from spellings to phones: `{"senone": "S EH1 N OW2 N"}`.
+        """
+        with self._adding:
+            self._extended = self.decoder.with_words(words)
 
     def align(self, audio: AudioLike, text: str, sample_rate: int | None = None) -> Transcript:
         """The times of the words and phones of `text` in `audio`. Words keep the form they were written in."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from senone.errors import SenoneError
 from senone.graph.folder import read_tree
 from senone.graph.lang import Lang
-from senone.graph.prepare_lang import _with_positions as with_positions
+from senone.graph.prepare_lang import with_positions
 from senone.hmm.tree import Tree
 from senone.lang.lexicon import Pronunciation
 from senone.recognize.parts import Parts

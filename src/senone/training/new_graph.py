@@ -13,6 +13,7 @@ from senone.fst.fst import Fst
 from senone.graph.folder import read_hmms, write_graph
 from senone.graph.grammar import grammar_fst
 from senone.graph.grammar_sources import phrase_grammar, read_grammar, renumbered, trigram_of
+from senone.graph.hclg import usual_self_loop_scale
 from senone.graph.lang import Lang
 from senone.hmm.topology import Topology
 from senone.io.files import copy, digest, require_files
@@ -74,8 +75,7 @@ def with_new_graph(
         if not stays:
             copy_acoustic_model(layout, file, lang.phone_list("silence"), draft)
         grammar = _grammar(layout, sources, text, lang, description.get("unknown_word_trained", True))
-        self_loop_scale = 1 if transitions.topology.has_loop_pdfs else 0.1
-        write_graph(draft / "graph", lang, grammar, tree, transitions, self_loop_scale)
+        write_graph(draft / "graph", lang, grammar, tree, transitions, usual_self_loop_scale(transitions))
 
         origins = description.get("graph", {}) | {
             "lexicon" if name == "lexicon" else "grammar": {"option": flag(name), "sha256": digest(path)}

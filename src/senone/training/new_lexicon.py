@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from senone.errors import SenoneError, some
+from senone.errors import SenoneError
 from senone.graph.lang import Lang, without_position
 from senone.graph.prepare_lang import LangOptions, prepare_lang
 from senone.hmm.topology import Topology
@@ -15,11 +15,10 @@ from senone.io.text import read_integers
 from senone.lang.dictionary import SILENCE_NAMES, UNKNOWN, Dictionary, read_sentence_pauses
 from senone.lang.lexicon import Pauses, Pronunciation, read_lexicon, usual_pauses
 from senone.lang.new_words import Guesser, read_guesses
+from senone.lang.phone_matching import in_phones
 from senone.lang.symbols import SymbolTable
 from senone.recognize.layout import Layout
-from senone.runtime.progress import log
 
-_IPA_STRESS, _DIGIT_STRESS = re.compile("[\u02c8\u02cc]"), re.compile(r"(?<=\D)\d$")
 _UNKNOWN_NAMES = (UNKNOWN, "[unk]")
 _NOISE_NAMES = ("spn", "gbg", "nsn")
 
@@ -51,7 +50,7 @@ class PhoneSet:
         if lexicon is None:
             return Guesser(self._dictionary(old, old), self._old and self._old.g2p, guesses)
         guessed = {entry.word for entry in guesses}
-        dictionary = self._dictionary(_in_phones(read_lexicon(lexicon), self._phones, lexicon), old)
+        dictionary = self._dictionary(in_phones(read_lexicon(lexicon), self._phones, lexicon), old)
         return Guesser.trained_on(dictionary, (entry for entry in old if entry.word not in guessed))
 
     def _dictionary(self, entries: list[Pronunciation], old: list[Pronunciation]) -> Dictionary:
@@ -101,55 +100,6 @@ def _silences(layout: Layout, table: SymbolTable, phones: list[str]) -> list[str
     setting = layout.settings.get("endpoint.silence_phones")
     for_endpoints = [table[int(number)] for number in re.findall(r"\d+", setting.value if setting else "")]
     return _stated(layout, table, "silence.csl") or for_endpoints or _named(phones, *SILENCE_NAMES)
-
-
-def _in_phones(entries: list[Pronunciation], known: list[str], path: Path) -> list[Pronunciation]:
-    """`entries` respelled in the `known` phones, where they differ from those only by case or by stress."""
-    used = {phone for entry in entries for phone in entry.phones}
-    # In an alphabet such as SAMPA, a capital is another sound.
-    case_matters = any(len({phone.lower() for phone in phones}) < len(phones) for phones in (used, known))
-
-    def key(phone: str) -> str:
-        return phone if case_matters else phone.lower()
-
-    def spellings(phone: str) -> list[str]:
-        """Ever plainer."""
-        unmarked = _IPA_STRESS.sub("", key(phone))
-        return [key(phone), unmarked, _DIGIT_STRESS.sub("", unmarked)]
-
-    exact, matches, lacking = {key(phone): phone for phone in known}, {}, dict[str, list[str]]()
-    for phone in sorted(used - set(known)):
-        forms = spellings(phone)
-        rivals = [rival for rival in known if spellings(rival)[-1] == forms[-1]]
-        if found := [exact[form] for form in forms if form in exact]:
-            matches[phone] = found[0]
-        elif rivals and forms[-1] != forms[0]:  # a stress that the model never met
-            matches[phone] = min(rivals, key=lambda rival: (not rival.endswith("1"), rival))
-        else:
-            lacking[phone] = rivals
-    if lacking:
-        raise SenoneError(_explain(lacking, entries, known), path)
-    if matches:
-        pairs = some(f"{phone} as {match}" for phone, match in matches.items())
-        log.warning("%d phones differ from the model's by case or stress, and are read as its: %s", len(matches), pairs)
-
-    respelled: dict[tuple[str, tuple[str, ...]], Pronunciation] = {}
-    for entry in entries:
-        phones = tuple(matches.get(phone, phone) for phone in entry.phones)
-        respelled.setdefault((entry.word, phones), entry._replace(phones=phones))
-    return list(respelled.values())
-
-
-def _explain(lacking: dict[str, list[str]], entries: list[Pronunciation], known: list[str]) -> str:
-    """`lacking` has, for each phone, the model's phones that are the same sound with a stress."""
-    examples = (
-        f"{phone} (in {some(dict.fromkeys(entry.word for entry in entries if phone in entry.phones), 2)})"
-        for phone in lacking
-    )
-    message = f"the model lacks these phones: {some(examples, 12)}. "
-    if stressed := next(((phone, rivals) for phone, rivals in lacking.items() if rivals), None):
-        message += f"It marks stress, which can't be guessed: for {stressed[0]} it has {some(sorted(stressed[1]))}. "
-    return message + f"Respell those words or leave them out. Its phones are {some(known, 100)}"
 
 
 def _with_learnt_probabilities(dictionary: Dictionary, old: list[Pronunciation], sentence: Pauses) -> Dictionary:
