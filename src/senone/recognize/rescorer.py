@@ -30,7 +30,7 @@ class Rescorer:
         require_files(old, new)
         for beside in (old, *[new] * (new.suffix == ".carpa")):
             if beside.with_name("words.txt").exists() and beside.parent != words.parent:
-                check_same_words(words, beside.with_name("words.txt"))
+                check_same_words(words, beside.with_name("words.txt"), table)
 
         def convert(path: Path) -> None:
             known = table or SymbolTable.read(words)
@@ -52,4 +52,4 @@ class Rescorer:
         return other
 
     def __call__(self, lattice: Lattice) -> Lattice:
-        return with_ngrams(without_grammar(lattice, self._old), self._new)
+        return with_ngrams(without_grammar(lattice, self._old), self._new, self._unigrams)
