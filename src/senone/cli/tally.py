@@ -17,14 +17,17 @@ class Tally:
 
     def successes(self, results: Iterable[Result]) -> Iterator[tuple[Utterance, Transcript]]:
         for utterance, transcript, _ in results:
-            if isinstance(transcript, UtteranceError):
-                if utterance.id == self._last:
-                    log.warning("skipped a part of %s, at %.0f s: %s", utterance.id, utterance.start, transcript)
-                else:
-                    self.skipped[utterance.id] = str(transcript)
-            else:
-                self.done, self._last = self.done + (utterance.id != self._last), utterance.id
+            self.count(utterance, transcript)
+            if isinstance(transcript, Transcript):
                 yield utterance, transcript
+
+    def count(self, utterance: Utterance, outcome: Transcript | UtteranceError) -> None:
+        if isinstance(outcome, Transcript):
+            self.done, self._last = self.done + (utterance.id != self._last), utterance.id
+        elif utterance.id == self._last:
+            log.warning("skipped a part of %s, at %.0f s: %s", utterance.id, utterance.start, outcome)
+        else:
+            self.skipped[utterance.id] = str(outcome)
 
     def report(self, verb: str) -> None:
         """It is an error only if nothing at all was done."""

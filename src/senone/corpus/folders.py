@@ -11,6 +11,7 @@ from senone.corpus.data_dir import read_texts
 from senone.corpus.textgrid import Interval, read_textgrid
 from senone.errors import SenoneError
 from senone.io.audio import SUFFIXES, AudioSource
+from senone.io.files import read_bytes
 from senone.io.text import read_lines
 from senone.runtime.progress import log
 
@@ -31,10 +32,17 @@ def transcribed_by(path: Path, recording: Recording, speaker: str) -> list[Utter
     if path.suffix.lower() == ".textgrid":
         utterances = _textgrid_utterances(path, recording, speaker)
     else:
-        utterances = [Utterance(recording.id, speaker, recording, " ".join(line for _, line in read_lines(path)))]
+        utterances = [Utterance(recording.id, speaker, recording, _whole_text(path))]
     if not any(utterance.text for utterance in utterances):
         raise SenoneError("holds no words", path)
     return utterances
+
+
+def _whole_text(path: Path) -> str:
+    """On one line, but with each character at its offset in the file. A line's end counts as one, and a BOM as none."""
+    if not list(read_lines(path)):  # which also says why a file is not text
+        return ""
+    return " ".join(read_bytes(path).decode("utf-8-sig").splitlines()).rstrip()
 
 
 def file_recording(path: Path, root: Path, channel: int | None = None) -> Recording:

@@ -1,17 +1,39 @@
 """Long recordings as pieces that can be read, and worked on, apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from senone.corpus.corpus import Utterance
 from senone.errors import UtteranceError
-from senone.io.audio import Audio
+from senone.io.audio import Audio, AudioSource
+from senone.io.tables import Location
 
 _PIECE_SECONDS, _LEEWAY_SECONDS = 100, 10
 _STEPS_PER_SECOND, _QUIET_STEPS = 100, 40
+_BLOCK_SAMPLES = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class HeldAudio(AudioSource):
+    """Samples that are in memory, read as a file's are."""
+
+    audio: Audio
+
+    @classmethod
+    def of(cls, audio: Audio) -> "HeldAudio":
+        return cls(Location("samples"), audio)
+
+    def header(self) -> tuple[int, float]:
+        return self.audio.rate, self.audio.duration
+
+    def blocks(self, start: float = 0.0, end: float | None = None) -> Iterator[Audio]:
+        rate = self.audio.rate
+        samples = self.audio.samples[round(start * rate) : None if end is None else round(end * rate)]
+        for first in range(0, max(1, len(samples)), _BLOCK_SAMPLES):
+            yield Audio(samples[first : first + _BLOCK_SAMPLES], rate)
 
 
 def known_duration(utterance: Utterance) -> float:
@@ -49,6 +71,20 @@ def pieces(utterance: Utterance, duration: float) -> Iterator[tuple[Utterance, A
         start += audio.duration
     if fault:
         yield replace(utterance, start=start, end=start), fault
+
+
+def slices(utterance: Utterance, spans: Iterable[tuple[float, float]]) -> Iterator[Audio]:
+    """The audio of each span of the utterance's time, from one reading. Spans are in order, and do not overlap."""
+    blocks = utterance.recording.source.blocks(utterance.start, utterance.end)
+    block, position = next(blocks), 0
+    for start, end in spans:
+        first, last, parts = round(start * block.rate), round(end * block.rate), []
+        while True:
+            parts.append(block.samples[max(0, first - position) : max(0, last - position)].copy())
+            if position + len(block.samples) >= last or (following := next(blocks, None)) is None:
+                break
+            block, position = following, position + len(block.samples)
+        yield Audio(np.concatenate(parts), block.rate)
 
 
 def _quietest(samples: np.ndarray, rate: int) -> int:

@@ -19,12 +19,12 @@ _FLUSHING = -1  # in place of a state of the phone graph, once a path has left i
 
 def expand_phones(phones: Fst, tree: Tree, model: TransitionModel) -> Fst:
     """H∘C∘`phones`, without self-loops."""
-    in_context, windows = _add_context(phones, tree.width, tree.centre)
-    return _add_hmms(in_context, model.states_of(windows, tree), model.arcs)
+    in_context, windows = add_context(phones, tree.width, tree.centre)
+    return add_hmms(in_context, model.states_of(windows, tree), model.arcs)
 
 
 @kernel
-def _add_context(fst: Fst, width: int, centre: int) -> tuple[Fst, np.ndarray]:
+def add_context(fst: Fst, width: int, centre: int) -> tuple[Fst, np.ndarray]:
     """Relabel arcs with indices of windows of phones. A phone is put out once its right context has been read.
 
     A window whose centre is 0 has no HMM. It stands for a phone read before any could be put out.
@@ -77,7 +77,7 @@ def _futures(states_of: np.ndarray, model: Arcs) -> np.ndarray:
 
 
 @kernel
-def _add_hmms(fst: Fst, states_of: np.ndarray, model: Arcs) -> Fst:
+def add_hmms(fst: Fst, states_of: np.ndarray, model: Arcs) -> Fst:
     """Replace each arc by the HMM of its window. The arc's word and weight go on the way out of HMM state 0.
 
     Arcs to one state share the ends of their HMMs, as far as those are tied.

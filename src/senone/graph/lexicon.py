@@ -71,8 +71,8 @@ def lexicon_fst_with_pauses(
     edges: list[Edge] = []
 
     def leave(state: int, pauses: Pauses) -> None:
-        edges.append((state, phones.ids[silence], 0, _cost(pauses.after), paused))
-        edges.append((state, no_silence, 0, _cost(1 - pauses.after), not_paused))
+        edges.append((state, phones.ids[silence], 0, pause_cost(pauses.after), paused))
+        edges.append((state, no_silence, 0, pause_cost(1 - pauses.after), not_paused))
 
     leave(start, sentence)
     if silence_marker:
@@ -86,7 +86,7 @@ def lexicon_fst_with_pauses(
                     source,
                     phones.ids[first],
                     words.ids[entry.word],
-                    _cost(factor) - math.log(entry.probability),
+                    pause_cost(factor) - math.log(entry.probability),
                     state,
                 )
             )
@@ -94,10 +94,10 @@ def lexicon_fst_with_pauses(
             edges.append((state, phones.ids[phone], 0, 0, state + 1))
             state += 1
         leave(state, pauses)
-    finals = {paused: _cost(sentence.if_paused), not_paused: _cost(sentence.if_not_paused)}
+    finals = {paused: pause_cost(sentence.if_paused), not_paused: pause_cost(sentence.if_not_paused)}
     return from_edges(start, finals, edges).sorted_by("olabel")
 
 
-def _cost(probability: float) -> float:
+def pause_cost(probability: float) -> float:
     """Files round these to two places, so 0 only means rare."""
     return -math.log(max(probability, 0.005))

@@ -1,29 +1,44 @@
 """Alignments as files, one for each recording, in a tree that mirrors the corpus's."""
 
+import csv
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Self
 
 from senone.corpus.corpus import Utterance
 from senone.corpus.textgrid import Interval, write_textgrid
 from senone.errors import UtteranceError
+from senone.io.files import replacing
 from senone.io.output_folder import OutputFolder
 from senone.io.text import write_lines
 from senone.recognize.formats import as_json, ctm_lines, in_recording, output_path
-from senone.recognize.results import Transcript
+from senone.recognize.results import Mismatch, Transcript, Word
 
 Aligned = list[tuple[Utterance, Transcript]]
 
-_SUFFIXES = {"textgrid": [".TextGrid"], "ctm": [".ctm", ".phones.ctm"], "json": [".json"]}
+_SUFFIXES = {"textgrid": [".TextGrid"], "ctm": [".ctm", ".phones.ctm"], "json": [".json"], "csv": [".csv"]}
+_SLIVER = 0.01  # a tier can't show what takes no time
+_LONGEST_LABEL = 200
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class AlignmentFiles:
     """A recording's files are written as soon as its last utterance has come, or else at the end."""
 
-    def __init__(self, folder: Path, utterances: Sequence[Utterance], format: str, overwrite: bool = False):
+    def __init__(
+        self,
+        folder: Path,
+        utterances: Sequence[Utterance],
+        format: str,
+        overwrite: bool = False,
+        confidence: bool = False,
+    ):
+        """JSON always has the words' confidences. The other formats have them with `confidence`."""
+        self._confidence = confidence or format == "json"
         self._format, self._missing = format, Counter(utterance.recording.id for utterance in utterances)
         self._aligned: dict[str, Aligned] = defaultdict(list)
         self._paths, self._any_aligned = {}, False
@@ -43,6 +58,8 @@ class AlignmentFiles:
 
     def add(self, utterance: Utterance, transcript: Transcript) -> None:
         name, self._any_aligned = utterance.recording.id, True
+        if not self._confidence:
+            transcript = replace(transcript, words=tuple(replace(word, confidence=None) for word in transcript.words))
         self._aligned[name].append((utterance, in_recording(utterance, transcript)))
         self._missing[name] -= 1
         if not self._missing[name]:
@@ -61,10 +78,15 @@ class AlignmentFiles:
         if self._format == "textgrid":
             write_textgrid(paths[0], _tiers(aligned), _duration(aligned))
         elif self._format == "ctm":
-            write_lines(paths[0], (line for u, transcript in aligned for line in ctm_lines(u, transcript.words)))
+            write_lines(paths[0], (line for u, transcript in aligned for line in ctm_lines(u, _timed(transcript))))
             write_lines(paths[1], (line for u, transcript in aligned for line in ctm_lines(u, transcript.phones)))
+        elif self._format == "csv":
+            _write_csv(paths[0], aligned, self._confidence)
         else:
-            utterances = [as_json(u, transcript) | {"speaker": u.speaker} for u, transcript in aligned]
+            utterances = [
+                as_json(u, transcript) | {"speaker": u.speaker, "mismatches": list(map(asdict, transcript.mismatches))}
+                for u, transcript in aligned
+            ]
             write_lines(
                 paths[0],
                 [json.dumps({"recording": name, "utterances": utterances}, ensure_ascii=False, indent=1)],
@@ -73,11 +95,36 @@ class AlignmentFiles:
             self._folder.wrote(path)
 
 
+def _timed(transcript: Transcript) -> list[Word]:
+    return [word for word in transcript.words if word.start < word.end]
+
+
+def label(mismatch: Mismatch) -> str:
+    text, half = mismatch.text, _LONGEST_LABEL // 2
+    text = f"{text[:half]} … {text[-half:]}" if len(text) > _LONGEST_LABEL else text
+    return f"{mismatch.kind}: {text}" if text else mismatch.kind
+
+
+def _write_csv(path: Path, aligned: Aligned, confidence: bool) -> None:
+    """In the Montreal Forced Aligner's columns. A spreadsheet takes what follows an apostrophe for text."""
+
+    def text(value: str) -> str:
+        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+
+    rows = [(w.start, w.end, w.text, "words", u, w.confidence) for u, t in aligned for w in _timed(t)]
+    rows += [(p.start, p.end, p.text, "phones", u, None) for u, t in aligned for p in t.phones]
+    rows += [(m.start, m.end, label(m), "mismatches", u, None) for u, t in aligned for m in t.mismatches]
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:
+        table, width = csv.writer(stream), 5 + confidence
+        table.writerow(["Begin", "End", "Label", "Type", "Speaker", "Confidence"][:width])
+        table.writerows([a, b, text(name), kind, text(u.speaker), sure][:width] for a, b, name, kind, u, sure in rows)
+
+
 def _duration(aligned: Aligned) -> float:
     end, first = max(round(u.start + transcript.duration, 6) for u, transcript in aligned), aligned[0][0]
     with suppress(UtteranceError):
         end = end if first.end is None else max(end, first.recording.source.header()[1])
-    return max([end, *(word.end for _, transcript in aligned for word in transcript.words)])
+    return max([end, *(item.end for _, t in aligned for item in (*t.words, *t.mismatches))])
 
 
 def _tiers(aligned: Aligned) -> dict[str, list[Interval]]:
@@ -89,6 +136,22 @@ def _tiers(aligned: Aligned) -> dict[str, list[Interval]]:
         start = transcript.words[0].start if transcript.words else float("inf")
         while (earlier := tiers[f"{prefix}words{suffix}"]) and earlier[-1][1] > start:
             suffix = f" {int(suffix or 1) + 1}"
-        tiers[f"{prefix}words{suffix}"] += [(w.start, w.end, w.text) for w in transcript.words if w.start < w.end]
+        tiers[f"{prefix}words{suffix}"] += [(w.start, w.end, w.text) for w in _timed(transcript)]
         tiers[f"{prefix}phones{suffix}"] += [(p.start, p.end, p.text) for p in transcript.phones if p.start < p.end]
-    return tiers
+        if sure := [(w.start, w.end, f"{w.confidence:.2f}") for w in _timed(transcript) if w.confidence is not None]:
+            tiers[f"{prefix}confidence{suffix}"] += sure
+        for mismatch in transcript.mismatches:
+            start = min(mismatch.start, round(mismatch.end - _SLIVER, 6))
+            _add_apart(tiers[f"{prefix}mismatches{suffix}"], max(0, start), max(mismatch.end, _SLIVER), label(mismatch))
+    # The extra tiers come last, so that those of words and phones keep their numbers.
+    return dict(
+        sorted(tiers.items(), key=lambda tier: not tier[0].rpartition(" - ")[2].startswith(("words", "phones")))
+    )
+
+
+def _add_apart(tier: list[Interval], start: float, end: float, text: str) -> None:
+    """Intervals that would overlap become one."""
+    while tier and tier[-1][1] > start:
+        earlier = tier.pop()
+        start, end, text = min(start, earlier[0]), max(end, earlier[1]), f"{earlier[2]}; {text}"
+    tier.append((start, end, text))

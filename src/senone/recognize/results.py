@@ -1,11 +1,14 @@
 """What transcription and alignment return. Times are in seconds."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from senone.lattice.lattice import Lattice
 
 DIGITS = 6
+
+Mark = Literal["skipped", "added", "changed", "repeated"]
+"""What the speaker did, where that is not what the text says."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +25,24 @@ class Word:
     end: float
     phones: tuple[Phone, ...]
     confidence: float | None = None
-    """The probability that the word is right, where that was asked for."""
+    """The probability that the word is right: in every alignment, and in transcription where that was asked for."""
+    offsets: tuple[int, int] | None = None
+    """Of an aligned word: the characters of the text that it was written with."""
+    spoken: str | None = None
+    """Of an aligned word: the words that it was said as."""
+    mark: Mark | None = None
+    """Of a word of the text that was not said."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """A place where the speech and its text part. Speech that is skipped takes no time, and added speech no text."""
+
+    kind: Mark
+    start: float
+    end: float
+    text: str
+    offsets: tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +53,13 @@ class Alternative:
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """Words in order. The gaps between them are silence."""
+    """Words in order. The gaps between them are silence, or else among the mismatches of an alignment."""
 
     words: tuple[Word, ...]
     duration: float
     alternatives: tuple[Alternative, ...] = ()
     """The likeliest sentences, the best first, where those were asked for."""
+    mismatches: tuple[Mismatch, ...] = ()
 
     @property
     def text(self) -> str:
@@ -56,9 +77,10 @@ class Transcript:
 
         def move(word: Word) -> Word:
             phones = tuple(Phone(phone.text, later(phone.start), later(phone.end)) for phone in word.phones)
-            return Word(word.text, later(word.start), later(word.end), phones, word.confidence)
+            return replace(word, start=later(word.start), end=later(word.end), phones=phones)
 
-        return replace(self, words=tuple(map(move, self.words))) if seconds else self
+        moved = (replace(item, start=later(item.start), end=later(item.end)) for item in self.mismatches)
+        return replace(self, words=tuple(map(move, self.words)), mismatches=tuple(moved)) if seconds else self
 
 
 class Part(NamedTuple):

@@ -30,31 +30,35 @@ class AlignOptions(Scales):
     retry_beam: float = Field(40, ge=0)
     """For a second try where the first does not reach the transcript's end; 0 for none."""
 
+    def tries(self) -> list[SearchOptions]:
+        beams = [self.beam, self.retry_beam][: 1 + (self.retry_beam > self.beam)]
+        return [SearchOptions(acoustic_scale=self.acoustic_scale, beam=beam, min_active=_MIN_ACTIVE) for beam in beams]
+
 
 class ForcedAligner:
     def __init__(self, lexicon: Fst, tree: Tree, model: TransitionModel, options: AlignOptions):
         self._lexicon, self._tree, self._model = lexicon, tree, model
         self._costs = model.costs(options.transition_scale, options.self_loop_scale)
-        beams = [options.beam, options.retry_beam][: 1 + (options.retry_beam > options.beam)]
-        self._tries = [
-            SearchOptions(acoustic_scale=options.acoustic_scale, beam=beam, min_active=_MIN_ACTIVE) for beam in beams
-        ]
+        self._tries = options.tries()
 
     def graph(self, words: Sequence[int]) -> SearchGraph:
         fst = transcript_graph(self._lexicon, words, self._tree, self._model)
         return SearchGraph.of(fst, self._model.pdf, self._costs)
 
     def align(self, graph: SearchGraph, scorer: Scorer) -> Path:
-        return _complete(graph, scorer, self._tries).best_path()
+        return complete_search(graph, scorer, self._tries).best_path()
 
     def lattice(self, graph: SearchGraph, scorer: Scorer, beam: float, max_active: int) -> Lattice:
         """The best alignment of each sequence of phones within `beam`."""
         options = self._tries[0].but(beam=beam, lattice_beam=beam, max_active=max_active)
         retry = options.but(beam=max(2 * beam, self._tries[-1].beam))
-        return _complete(graph, scorer, [options, retry]).word_lattice(self._model.phone * self._model.starts_phone)
+        return complete_search(graph, scorer, [options, retry]).word_lattice(
+            self._model.phone * self._model.starts_phone
+        )
 
 
-def _complete(graph: SearchGraph, scorer: Scorer, tries: Sequence[SearchOptions]) -> Search:
+def complete_search(graph: SearchGraph, scorer: Scorer, tries: Sequence[SearchOptions]) -> Search:
+    """The first search that reaches the graph's end."""
     for options in tries:
         scorer(search := Search(graph, options))
         if search.num_frames and search.final_cost() < np.inf:

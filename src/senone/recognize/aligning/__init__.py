@@ -1,0 +1,1 @@
+"""The parts of the aligner: graphs that forgive a transcript, long recordings, and what is written out."""

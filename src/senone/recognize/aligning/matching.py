@@ -1,0 +1,172 @@
+"""One stretch of audio against some tokens: which of them were said in it and when, and what else was."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from senone.errors import UtteranceError
+from senone.hmm.tree import Tree
+from senone.io.audio import Audio
+from senone.lattice.paths import Path
+from senone.recognize.acoustics import Acoustics, Job, Task
+from senone.recognize.aligning.background import Frames, GmmBackground, phone_states
+from senone.recognize.aligning.graphs import DEPARTURE, FIRST_WORD, OTHER, PAUSE, Graph, Graphs
+from senone.recognize.aligning.tokens import Speller, Spoken, Token
+from senone.recognize.gmm_acoustics import GmmAcoustics
+from senone.recognize.results import DIGITS, Phone
+from senone.search.forced import AlignOptions, complete_search
+from senone.search.search import Scorer, Search
+
+NO_TOKEN = -1
+NOISE = "spn"
+LEVELS_PER_SECOND = 100
+
+_MOST_ACTIVE = 4000
+_SKIMMING_BEAM, _SKIMMING_ACTIVE = 11, 600
+_ROUGH_DOUBT = 8  # times `DEPARTURE`: a few wrong words do a speaker's transform no harm
+_WIDEST_MARGIN = 15
+
+
+class Said(NamedTuple):
+    """One reading of a token, or a run of other speech. Times are the utterance's."""
+
+    token: int
+    start: float
+    end: float
+    phones: tuple[Phone, ...] = ()
+    words: tuple[Spoken, ...] = ()
+    confidence: float = 0
+
+
+class Match(NamedTuple):
+    said: list[Said]
+    start: float
+    duration: float
+    levels: np.ndarray
+    """The amplitude of the audio, `LEVELS_PER_SECOND` times a second."""
+    alignment: np.ndarray | None
+    """Transition ids, where the path kept to the model's own."""
+
+
+class Matcher:
+    def __init__(self, acoustics: Acoustics, tree: Tree, speller: Speller, options: AlignOptions):
+        self.acoustics, self._options, model = acoustics, options, acoustics.transitions
+        self.graphs = Graphs(tree, model, speller.silence, options)
+        self._names = [NOISE, *map(speller.phone_name, range(1, len(model.classes)))]
+        self._backgrounds, self._lag = {}, 0.0
+        if isinstance(acoustics, GmmAcoustics):
+            groups, features = phone_states(model, self._names), acoustics.features
+            both = acoustics.model.mixtures, acoustics.model.unadapted
+            self._backgrounds = {mixtures: GmmBackground(mixtures, groups) for mixtures in both if mixtures}
+            # A boundary lies halfway between the centres of two windows, which is after the second one starts.
+            self._lag = features.snip_edges * (features.frame_length - features.frame_shift) / 2000
+        self._tries = options.tries()
+        self._forgiving = self._tries[-1].but(max_active=_MOST_ACTIVE)
+        self._skimming = self._tries[0].but(beam=_SKIMMING_BEAM, max_active=_SKIMMING_ACTIVE)
+
+    def task(
+        self, read: Callable[[], Audio], tokens: dict[int, Token], start: float = 0, force: bool = False
+    ) -> Task[Match]:
+        """The audio is `start` seconds into its utterance. With `force`, all of the tokens are fitted to it."""
+        strict, levels = cache(partial(self.graphs.of_transcript, tokens, False)), list[np.ndarray]()
+
+        def best(frames: Frames, doubt: float) -> tuple[Graph, Path, np.ndarray]:
+            """The forgiving graph is some ten times the work, so it is searched only where the strict path fits ill."""
+            if force:
+                path = complete_search(strict().search, frames.feed, self._tries).best_path()
+                return strict(), path, frames.margins(self.graphs.pdf[path.alignment])
+            frames.feed(search := Search(strict().search, self._tries[0]))
+            if search.num_frames and search.final_cost() < np.inf:
+                margins = frames.margins(self.graphs.pdf[(path := search.best_path()).alignment])
+                sums = np.cumsum(margins, dtype=float) * self._options.acoustic_scale
+                if (np.maximum.accumulate(sums.clip(0)) - sums).max() < doubt * DEPARTURE:
+                    return strict(), path, margins
+            graph = self.graphs.of_transcript(tokens, forgiving=True)
+            frames.feed(search := Search(graph.search, self._forgiving), with_background=True)
+            return graph, (path := search.best_path()), frames.margins(self.graphs.pdf[path.alignment])
+
+        def rough(scorer: Scorer) -> Path:
+            """Only the frames of words that fit are adapted to."""
+            graph, path, margins = best(Frames(scorer, self._backgrounds), _ROUGH_DOUBT)
+            kept = np.zeros_like(path.alignment)
+            for label, bounds in self._units(path):
+                span = slice(bounds[0], bounds[-1])
+                if label >= FIRST_WORD and not graph.units[label - FIRST_WORD].word.is_noise:
+                    kept[span] = path.alignment[span] * (force or margins[span].mean() > -2)
+            return path._replace(alignment=kept)
+
+        def final(scorer: Scorer, duration: float) -> Match:
+            graph, path, margins = best(Frames(scorer, self._backgrounds), 0.5)
+            is_plain = path.alignment.max(initial=0) <= self.acoustics.transitions.num_ids
+            said = list(self._said(graph, path, margins, start, duration))
+            return Match(said, start, duration, levels[0], path.alignment if is_plain else None)
+
+        def read_and_measure() -> Audio:
+            levels.append(_levels(audio := read()))
+            return audio
+
+        return read_and_measure, Job(final, rough)
+
+    def skim(self, audio: Audio, bigrams: Graph) -> np.ndarray:
+        """A quick, unadapted decoding: the number, the start and the end of each word."""
+
+        def search(scorer: Scorer, duration: float) -> np.ndarray:
+            scorer(found := Search(bigrams.search, self._skimming))
+            seconds = self._clock(len((path := found.best_path()).alignment), duration)
+            units = [(label, bounds) for label, bounds in self._units(path) if label >= FIRST_WORD]
+            return np.array([(label - FIRST_WORD, *seconds[[b[0], b[-1]]]) for label, b in units]).reshape(-1, 3)
+
+        (outcome,) = self.acoustics.run([(lambda: audio, Job(search, _no_adaptation))])
+        return np.empty((0, 3)) if isinstance(outcome, UtteranceError) else outcome
+
+    def _units(self, path: Path) -> Iterator[tuple[int, list[int]]]:
+        """The label of each word, pause or run of other speech, and the frames between which its phones lie."""
+        bounds, first = [*np.flatnonzero(self.graphs.starts_phone[path.alignment]).tolist(), len(path.alignment)], 0
+        for last, label in enumerate(path.words[: len(bounds) - 1].tolist(), 1):
+            if label >= FIRST_WORD or label in (PAUSE, OTHER):
+                yield label, bounds[first : last + 1]
+                first = last
+
+    def _clock(self, num_frames: int, duration: float) -> np.ndarray:
+        """When each frame starts, and when the last ends."""
+        seconds = np.arange(num_frames + 1) * self.acoustics.frame_seconds + self._lag
+        seconds[0] = 0
+        return seconds.clip(max=duration)
+
+    def _said(self, graph: Graph, path: Path, margins: np.ndarray, start: float, duration: float) -> Iterator[Said]:
+        seconds = (start + self._clock(len(path.alignment), duration)).round(DIGITS).tolist()
+        phone_at, margins = self.graphs.phone[path.alignment].tolist(), margins.clip(-_WIDEST_MARGIN, _WIDEST_MARGIN)
+        phones, words, total, frames = list[Phone](), list[Spoken](), 0.0, 0
+        for label, bounds in self._units(path):
+            if label == OTHER:
+                yield Said(NO_TOKEN, seconds[bounds[0]], seconds[bounds[-1]])
+            elif label >= FIRST_WORD:
+                unit, starts = graph.units[label - FIRST_WORD], bounds[:-1]
+                phones += [
+                    Phone(self._names[phone_at[a]], seconds[a], seconds[b])
+                    for a, b in zip(starts, bounds[1:], strict=True)
+                ]
+                words.append(unit.word)
+                total, frames = total + float(margins[bounds[0] : bounds[-1]].sum()), frames + bounds[-1] - bounds[0]
+                if unit.ends_token:
+                    sure = _confidence(total / frames)
+                    yield Said(unit.token, phones[0].start, phones[-1].end, tuple(phones), tuple(words), sure)
+                    phones, words, total, frames = [], [], 0.0, 0
+
+
+def _confidence(margin: float) -> float:
+    """Fitted on read speech, from good and bad microphones, in whose transcripts one word in twelve was changed."""
+    return round(1 / (1 + math.exp(-0.58 * margin - 0.46)), 3)
+
+
+def _no_adaptation(scorer: Scorer) -> Path:
+    raise UtteranceError("is not adapted to")
+
+
+def _levels(audio: Audio) -> np.ndarray:
+    starts = np.arange(0, len(audio.samples), audio.rate / LEVELS_PER_SECOND).astype(int)
+    starts = starts[starts < len(audio.samples)]
+    return (np.maximum.reduceat(audio.samples, starts) - np.minimum.reduceat(audio.samples, starts)) / 2
