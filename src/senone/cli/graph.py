@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from senone.cli.common import Config, Jobs
+from senone.recognize.layout import model_folder
 from senone.runtime.workers import local_workers
 from senone.training.new_graph import GraphSources, with_new_graph
 
@@ -8,7 +9,7 @@ from senone.training.new_graph import GraphSources, with_new_graph
 def graph(
     *,
     out: Path,
-    model: Path,
+    model: Path | None = None,
     lexicon: Path | None = None,
     lm: Path | None = None,
     lm_text: Path | None = None,
@@ -22,7 +23,7 @@ def graph(
 
     Args:
         out: The new model's folder.
-        model: A model made by senone, a Vosk model with a tree, or a Kaldi online folder.
+        model: A model made by senone, a Vosk model with a tree, or a Kaldi online folder. By default, English.
         lexicon: All pronunciations, in CMUdict's, Kaldi's or MFA's format, with the model's phones.
         lm: A language model in ARPA format.
         lm_text: Sentences, one on each line, to make a trigram from.
@@ -31,4 +32,4 @@ def graph(
         overwrite: Use the folder even if it holds something else, or is the model's own.
     """
     with local_workers(jobs):
-        with_new_graph(model, out, GraphSources(lexicon, lm, lm_text, phrases), overwrite, strict_lexicon)
+        with_new_graph(model_folder(model), out, GraphSources(lexicon, lm, lm_text, phrases), overwrite, strict_lexicon)

@@ -12,10 +12,12 @@ from senone.io.cache import cached_file
 from senone.io.files import read_bytes
 from senone.io.kaldi import read_object
 from senone.io.text import read_integer, read_integers, read_lines
+from senone.lang import guessed_lexicon
 from senone.lang.dictionary import WITH_PAUSES
 from senone.lang.g2p import FILE_NAME, G2p, Phones
+from senone.lang.guessed_lexicon import GuessedLexicon
 from senone.lang.lexicon import Pauses, Pronunciation
-from senone.lang.symbols import BACKOFF, EPSILON, SymbolTable
+from senone.lang.symbols import BACKOFF, EPSILON, SymbolTable, is_reserved
 from senone.lang.vocabulary import Vocabulary
 
 POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
@@ -59,10 +61,31 @@ class Lang:
     def entries_of(self, word: str) -> list[Pronunciation]:
         """What the lexicon has for `word`, in any case, with the chances of pauses where those were learnt."""
         number = self.vocabulary.find(word)
-        return self._parsed(self.words[number]) if number else []
+        if not number:
+            return []
+        return self._guessed.entries_of(self.words[number]) if self._guessed else self._parsed(self.words[number])
 
     def entries(self) -> list[Pronunciation]:
-        return [entry for word in self._lines if word != EPSILON for entry in self._parsed(word)]
+        whole = self.unpacked
+        return [entry for word in whole._lines if word != EPSILON for entry in whole._parsed(word)]
+
+    def listed_words(self) -> list[str]:
+        return [word for word in self.words.ids if not is_reserved(word)]
+
+    @cached_property
+    def _guessed(self) -> GuessedLexicon | None:
+        """What a packed model has in place of a lexicon."""
+        path = self.folder / guessed_lexicon.FILE_NAME
+        return GuessedLexicon.read(path, G2p.read(self.folder / FILE_NAME)) if path.exists() else None
+
+    @cached_property
+    def unpacked(self) -> "Lang":
+        """With all the files that Kaldi's has. For a packed model that is another folder, in the cache."""
+        if not (self.folder / guessed_lexicon.FILE_NAME).exists():
+            return self
+        from senone.graph.packed import unpacked_lang
+
+        return Lang(unpacked_lang(self))
 
     @cached_property
     def _listing(self) -> Path:
@@ -93,6 +116,8 @@ class Lang:
     @cached_property
     def g2p(self) -> G2p | None:
         """The folder's own, or one trained on its lexicon and kept in the cache. None if that has no spelled word."""
+        if self._guessed:
+            return self._guessed.g2p
         if (self.folder / FILE_NAME).exists():
             return G2p.read(self.folder / FILE_NAME)
 
@@ -123,11 +148,11 @@ class Lang:
     @cached_property
     def lexicon(self) -> Fst:
         """L, sorted for composition."""
-        return read_fst(self.folder / "L.fst").sorted_by("olabel")
+        return read_fst(self.unpacked.folder / "L.fst").sorted_by("olabel")
 
     def unambiguous_lexicon(self) -> Fst:
         """L with disambiguation symbols, sorted for composition."""
-        return read_fst(self.folder / "L_disambig.fst").sorted_by("olabel")
+        return read_fst(self.unpacked.folder / "L_disambig.fst").sorted_by("olabel")
 
     def phone_sets(self, name: str) -> list[list[int]]:
         """The lines of `phones/<name>.int`, such as `sets` and `extra_questions`."""

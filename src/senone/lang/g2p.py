@@ -40,6 +40,11 @@ def letters_of(word: str) -> str:
     return _HANGUL.sub(lambda match: unicodedata.normalize("NFD", match[0]), "".join(split_words(word.casefold())))
 
 
+def likely_among(found: list[tuple[Phones, float]]) -> list[tuple[Phones, float]]:
+    """The few pronunciations that are worth a place in a lexicon, where the likeliest has the probability 1."""
+    return [(phones, p / found[0][1]) for phones, p in found[:_LIKELY_MOST] if p >= _LIKELY_SHARE * found[0][1]]
+
+
 class G2p:
     def __init__(self, graphones: list[Graphone], ngrams: NgramTrie):
         """`graphones` are sorted, and are the words of `ngrams` that follow <s> and </s>."""
@@ -87,9 +92,7 @@ class G2p:
         return [(phones, weights[phones] / total) for phones in ranked[:most]]
 
     def likely(self, word: str) -> list[tuple[Phones, float]]:
-        """The few pronunciations that are worth a place in a lexicon, where the likeliest has the probability 1."""
-        found = self.pronounce(word, _LIKELY_MOST)
-        return [(phones, p / found[0][1]) for phones, p in found if p >= _LIKELY_SHARE * found[0][1]]
+        return likely_among(self.pronounce(word, _LIKELY_MOST))
 
     def _known(self, letter: str) -> str:
         """`letter`, or what the model knows of the letters that it is built on."""

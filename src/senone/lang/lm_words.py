@@ -14,7 +14,7 @@ from senone.lang.dictionary import UNKNOWN
 from senone.lang.lexicon import read_lexicon
 from senone.lang.ngram import NgramModel
 from senone.lang.spoken import token_spans
-from senone.lang.symbols import EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable, is_disambiguation
+from senone.lang.symbols import SENTENCE_END, SENTENCE_START, SymbolTable, is_reserved
 from senone.lang.vocabulary import Vocabulary, plain_words, strip_punctuation
 from senone.runtime.progress import log
 
@@ -48,7 +48,7 @@ class ModelWords(Vocabulary):
         return tuple(word for spoken in self.tokens(token) for word in spoken.words)
 
     def with_words(self, words: Iterable[str]) -> "ModelWords":
-        new = [word for word in dict.fromkeys(words) if not _is_reserved(word) and self.find(word) is None]
+        new = [word for word in dict.fromkeys(words) if not is_reserved(word) and self.find(word) is None]
         return ModelWords(self.listed + new, self.exact, self.unknown_word)
 
     def with_tokens(self, counts: Mapping[str, int]) -> "ModelWords":
@@ -63,10 +63,6 @@ class ModelWords(Vocabulary):
                     written = next((part for part in parts if part.casefold() == word), word)
                     cases.setdefault(word, Counter())[written] += count
         return self.with_words(sorted(max((n, word) for word, n in forms.items())[1] for forms in cases.values()))
-
-
-def _is_reserved(word: str) -> bool:
-    return word.lower() in (EPSILON, SENTENCE_START, SENTENCE_END) or is_disambiguation(word)
 
 
 def read_word_list(path: Path) -> list[str]:

@@ -16,6 +16,10 @@ def is_disambiguation(symbol: str) -> bool:
     return symbol.startswith("#") and symbol[1:].isdigit()
 
 
+def is_reserved(word: str) -> bool:
+    return word.lower() in (EPSILON, SENTENCE_START, SENTENCE_END) or is_disambiguation(word)
+
+
 class SymbolTable:
     """Symbols and their numbers, both ways: `table[number]` and `table.ids[symbol]`."""
 

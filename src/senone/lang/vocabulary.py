@@ -8,7 +8,7 @@ from typing import NamedTuple
 from senone.io.text import split_words
 from senone.lang.numerals import NUMBER_WORDS
 from senone.lang.spoken import Form, Written, is_marker, token_spans, written_tokens
-from senone.lang.symbols import EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable, is_disambiguation
+from senone.lang.symbols import SENTENCE_END, SENTENCE_START, SymbolTable, is_reserved
 
 _JOINERS = re.compile(r"[-/_\u2012-\u2015\u2026,;:]+|\.{2,}")
 _DASHES = re.compile(r"[-\u2012-\u2015]")
@@ -47,7 +47,7 @@ class Vocabulary:
 
     def find(self, word: str) -> int | None:
         """The number of `word` as written or, failing that, in another case."""
-        if word.lower() in (EPSILON, SENTENCE_START, SENTENCE_END) or is_disambiguation(word):
+        if is_reserved(word):
             return None
         return self.words.ids.get(word) or self._folded.get(word.casefold())
 

@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from senone.errors import SenoneError
-from senone.io.files import read_bytes
+from senone.graph import packed
+from senone.io.files import StrPath, read_bytes
 from senone.io.text import read_integer
 from senone.options import Setting, flag, parse_settings, read_config
 from senone.recognize.network_scoring import ScoringOptions
@@ -15,6 +16,7 @@ from senone.search.search import SearchOptions
 
 FORMAT = 1
 DESCRIPTION = "senone.json"
+BUILT_IN = Path(__file__).parents[1] / "english"
 SCORING_CONFIG = "conf/scoring.conf"
 
 _ONLINE_CONFIGS = ("online.conf", "online_nnet2_decoding.conf")
@@ -23,6 +25,13 @@ _FLAT_VOSK = "--beam=13 --max-active=7000 --acoustic-scale=1 --endpoint.silence-
 _IRRELEVANT = ("prune_interval", "hash_ratio", "print_args", "verbose", "optimization.", "computation.", "debug_")
 # Lattices are always determinised, and to the same paths.
 _IRRELEVANT_TO_PATHS = ("determinize", "phone_determinize", "word_determinize", "minimize", "delta")
+
+
+def model_folder(path: StrPath | None) -> Path:
+    """The built-in English model's, where none is named."""
+    if path is None and not (BUILT_IN / DESCRIPTION).exists():
+        raise SenoneError("this copy of senone lacks its built-in English model: name a model with --model", BUILT_IN)
+    return BUILT_IN if path is None else Path(path)
 
 
 def read_description(folder: Path) -> dict:
@@ -65,10 +74,17 @@ class Layout:
         )
 
     @property
+    def is_packed(self) -> bool:
+        """Whether the graph is built at first use."""
+        return (self.folder / packed.LM).exists() and not self._graph
+
+    @cached_property
     def graph(self) -> Path:
         """The folder with `HCLG.fst` and `words.txt`, or with `HCLr.fst` and `Gr.fst`."""
         if self._graph:
             return self._graph.parent if self._graph.is_file() else self._graph
+        if self.is_packed:
+            return packed.unpacked_graph(self.folder)
         for folder in (self.folder / "graph", self.folder):
             if (folder / "HCLG.fst").exists() or (folder / "HCLr.fst").exists():
                 return folder

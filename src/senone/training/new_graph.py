@@ -96,8 +96,8 @@ def _new_lang(
     """With the guesses that it took to have the words of `said`."""
     if lexicon is None:
         check_phones_compatible(layout.phones or layout.lang / "phones.txt", layout.lang / "phones.txt")
-        if not missing_words(Lang(layout.lang).vocabulary, said)[0]:
-            copy(layout.lang, folder)
+        if not missing_words((own := Lang(layout.lang)).vocabulary, said)[0]:
+            copy(own.unpacked.folder, folder)
             (folder / "G.fst").unlink(missing_ok=True)  # where Kaldi keeps the grammar that is being replaced
             return Lang(folder), ()
     phones = PhoneSet(layout, topology)
@@ -112,7 +112,7 @@ def _check_model(layout: Layout, has_lexicon: bool, has_grammar: bool) -> None:
     lacking = []
     if not has_lexicon and not (layout.folder / "lang").is_dir():
         lacking.append("has no lexicon (`lang`): give one with --lexicon")
-    if not has_grammar and not (layout.folder / "graph" / "G.fst").exists():
+    if not (has_grammar or layout.is_packed or (layout.folder / "graph" / "G.fst").exists()):
         lacking.append("has no language model (graph/G.fst): give --lm, --lm-text or --phrases")
     if lacking:
         raise SenoneError("; and it ".join(lacking), layout.folder)
@@ -121,6 +121,8 @@ def _check_model(layout: Layout, has_lexicon: bool, has_grammar: bool) -> None:
 def _check_out(layout: Layout, out: Path, overwrite: bool) -> bool:
     """Whether `out` is the model itself. Unasked, only an earlier graph for the same acoustic model is replaced."""
     source, target = layout.folder.resolve(), out.resolve()
+    if source == target and layout.is_packed:
+        raise SenoneError("is a packed model, which can't be changed in place: name another folder", out)
     if source == target and not overwrite:
         raise SenoneError(f"is the model itself: {OR_OVERWRITE} to change it in place", out)
     if source != target and (target.is_relative_to(source) or source.is_relative_to(target)):
@@ -145,8 +147,9 @@ def _grammar(layout: Layout, sources: GraphSources, text: Text | None, lang: Lan
     if text:
         return grammar_fst(trigram_of(text, vocabulary), vocabulary, with_unknown)
 
-    old_words = SymbolTable.read(layout.folder / "graph" / "words.txt")
-    grammar = renumbered(read_grammar(layout.folder / "graph" / "G.fst", old_words), old_words, vocabulary)
+    old = layout.graph if layout.is_packed else layout.folder / "graph"
+    old_words = SymbolTable.read(old / "words.txt")
+    grammar = renumbered(read_grammar(old / "G.fst", old_words), old_words, vocabulary)
     heard = {vocabulary.unknown, *np.unique(grammar.arcs["olabel"]).tolist()}
     if unheard := [word for word, label in lang.words.ids.items() if label not in heard and word not in old_words.ids]:
         message = "%d new words are not in the language model, so can be aligned but not recognised: %s. "
