@@ -12,7 +12,7 @@ from senone.fst.files import read_fst
 from senone.graph import memory
 from senone.graph.lang import Lang
 from senone.lang.lexicon import Pronunciation, read_lexicon
-from senone.training.new_lexicon import _in_phones
+from senone.lang.phone_matching import in_phones
 from senone.training.workspace import contents
 
 CLIP = "test/m4/m4-01"
@@ -115,9 +115,9 @@ def test_stress_marks_are_matched_and_unknown_phones_named(speech, gmm_model, ca
 
 def test_a_stress_that_the_model_lacks_becomes_the_primary_one(tmp_path):
     entries = [Pronunciation("a", ("ah2", "b1")), Pronunciation("a", ("ah1", "b"))]
-    assert _in_phones(entries, ["AH0", "AH1", "B"], tmp_path) == [Pronunciation("a", ("AH1", "B"))]
+    assert in_phones(entries, ["AH0", "AH1", "B"], tmp_path) == [Pronunciation("a", ("AH1", "B"))]
     with pytest.raises(SenoneError, match=r"lacks these phones: b \(in a\)"):
-        _in_phones([Pronunciation("a", ("b",))], ["a", "A", "B"], tmp_path)
+        in_phones([Pronunciation("a", ("b",))], ["a", "A", "B"], tmp_path)
 
 
 def test_nothing_is_overwritten_unasked(speech, gmm_model, said, capsys, tmp_path):
