@@ -12,17 +12,18 @@ from senone.errors import SenoneError, require_extra
 if TYPE_CHECKING:
     from senone.nnet.chain_loss import ChainLoss
     from senone.recognize.model import Model, load
-    from senone.recognize.results import Phone, Transcript, Word
+    from senone.recognize.results import Mismatch, Phone, Transcript, Word
     from senone.training.recipes import train
 
 __version__ = "0.1.0"
-__all__ = ["ChainLoss", "Model", "Phone", "SenoneError", "Transcript", "Word", "load", "train"]
+__all__ = ["ChainLoss", "Mismatch", "Model", "Phone", "SenoneError", "Transcript", "Word", "load", "train"]
 
 # Imported at first use, so that `import senone` and `senone --help` load no numerical library.
 _HOMES = {
     "ChainLoss": "nnet.chain_loss",
     "Model": "recognize.model",
     "load": "recognize.model",
+    "Mismatch": "recognize.results",
     "Phone": "recognize.results",
     "Transcript": "recognize.results",
     "Word": "recognize.results",

@@ -1,12 +1,17 @@
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
 from senone.cli.common import Channel, Config, Jobs
 from senone.cli.tally import Tally
 from senone.corpus.reading import read_corpus, read_pair
-from senone.errors import SenoneError
+from senone.errors import SenoneError, UtteranceError
+from senone.recognize.aligning.kaldi_folder import KaldiFolder
+from senone.recognize.aligning.report import Report
+from senone.recognize.aligning.stretches import TrainingCorpus
 from senone.recognize.alignment_files import AlignmentFiles
-from senone.recognize.model import load, transcripts
+from senone.recognize.model import load
+from senone.recognize.results import Transcript
 from senone.runtime.workers import local_workers
 
 
@@ -18,7 +23,11 @@ def align(
     out: Path,
     model: Path,
     lang: Path | None = None,
-    format: Literal["textgrid", "ctm", "json"] = "textgrid",
+    lexicon: Path | None = None,
+    format: Literal["textgrid", "ctm", "json", "csv", "kaldi"] = "textgrid",
+    confidence: bool = False,
+    segments: Path | None = None,
+    force_fit: bool = False,
     beam: float = 10,
     retry_beam: float = 40,
     acoustic_scale: float | None = None,
@@ -31,15 +40,22 @@ def align(
 ) -> None:
     """Find the times of a transcript's words and phones, and write one file for each recording.
 
+    Audio may be hours long, and text may have numerals and mistakes. OUT/check.html shows the worst places first.
+
     Args:
         corpus: A corpus, or one audio file.
         text: That audio file's transcript: a text file or a TextGrid.
         out: The folder to write to. Its sub-folders mirror the corpus's.
         model: A model made by senone, or a Kaldi online folder.
         lang: A Kaldi `lang` folder, in place of the model's own.
-        format: TextGrids have `words` and `phones` tiers. CTM gives x.ctm for words and x.phones.ctm.
+        lexicon: Pronunciations to add to the model's, or to replace them by.
+        format: TextGrids have `words` and `phones` tiers. CTM gives x.ctm for words and x.phones.ctm. `kaldi` is one
+            folder of transition ids.
+        confidence: Give each word's confidence in TextGrid, CTM and CSV files too, as JSON always does.
+        segments: A folder in which to write the well-matched stretches, as a corpus for `senone train`.
+        force_fit: Take the transcripts as right: align every word, and mark nothing.
         beam: The beam of the first try.
-        retry_beam: The beam of the second, where the first does not reach the transcript's end.
+        retry_beam: The beam of the second, where the first finds no good fit.
         acoustic_scale: By default 0.1, or 1 for a chain network.
         transition_scale: By default 1.
         self_loop_scale: By default 0.1, or 1 for a chain network.
@@ -53,11 +69,32 @@ def align(
         "transition_scale": transition_scale,
         "self_loop_scale": self_loop_scale,
     }
-    tally = Tally(source.skipped)
-    with local_workers(jobs) as workers:
+    tally, utterances = Tally(source.skipped), source.utterances
+    with local_workers(jobs) as workers, ExitStack() as outputs:
         aligner = load(model, None, lang, beam=beam, retry_beam=retry_beam, **scales).aligner
-        with AlignmentFiles(out, source.utterances, format, overwrite) as files:
-            for utterance, transcript in tally.successes(transcripts(aligner, source.utterances, workers)):
-                files.add(utterance, transcript)
-    aligner.report_unknown_words()
+        if lexicon:
+            aligner.use_lexicon(lexicon)
+        report = Report(out, lexicon, overwrite)
+        training = TrainingCorpus(segments, overwrite) if segments else None
+        files = (
+            KaldiFolder(out, aligner, overwrite)
+            if format == "kaldi"
+            else AlignmentFiles(out, utterances, format, overwrite, confidence)
+        )
+        for output in filter(None, (files, training)):
+            outputs.enter_context(output)
+        for aligned in aligner.run(utterances, workers, force_fit, whole=format == "kaldi"):
+            utterance, outcome = aligned[:2]
+            report.add(aligned)
+            if training:
+                training.add(aligned)
+            if isinstance(outcome, Transcript) and isinstance(files, AlignmentFiles):
+                files.add(utterance, outcome)
+            elif isinstance(files, KaldiFolder) and aligned.alignment is not None:
+                files.add(utterance, aligned.alignment)
+            elif isinstance(outcome, Transcript):
+                outcome = UtteranceError("Kaldi's format can't mark its mismatches: see --force-fit and --segments")
+            tally.count(utterance, outcome)
+    if tally.done:
+        report.write(aligner, source.skipped)
     tally.report("aligned")

@@ -1,21 +1,56 @@
-"""The aligner: acoustics, a search of one transcript's graph, and the times of its words."""
+"""The aligner: a corpus, or one recording of any length, against transcripts that need not be quite right."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from senone.corpus.corpus import Recording, Utterance, by_speaker
+from senone.corpus.pieces import known_duration
 from senone.errors import SenoneError, UtteranceError, some
 from senone.graph.lang import Lang
 from senone.hmm.tree import Tree
+from senone.io.audio import Audio, AudioSource
+from senone.io.files import StrPath
 from senone.io.kaldi import read_object
-from senone.lattice.paths import Path
-from senone.lattice.word_times import WordBoundaries
+from senone.lang.lexicon import read_lexicon
+from senone.lang.phone_matching import in_phones
+from senone.lattice import paths
 from senone.recognize.acoustics import Job
+from senone.recognize.aligning.cutting import LONGEST_SECONDS
+from senone.recognize.aligning.long_audio import match_long
+from senone.recognize.aligning.marks import TOO_SHORT, marked, objection
+from senone.recognize.aligning.matching import Match, Matcher
+from senone.recognize.aligning.tokens import Speller, Spoken, Token
 from senone.recognize.gmm_acoustics import GmmAcoustics
 from senone.recognize.parts import Parts
-from senone.recognize.results import Part
-from senone.recognize.timing import Timer
-from senone.runtime.progress import log
+from senone.recognize.results import Transcript
+from senone.runtime.progress import log, progress
+from senone.runtime.workers import Workers, local_workers, pack
 from senone.search.forced import AlignOptions, ForcedAligner
 from senone.search.search import Scorer, Search, SearchOptions
+
+_RUN_UTTERANCES = 256  # a speaker is adapted to in runs, so that one big speaker can use every core
+_SHARED_SECONDS = 600  # a recording that is longer gets all of the cores to itself
+_MOST_TOKENS_PER_SECOND = 100  # past this, a text is refused with no search
+
+
+class Aligned(NamedTuple):
+    utterance: Utterance
+    transcript: Transcript | UtteranceError
+    levels: np.ndarray = np.empty(0)
+    alignment: np.ndarray | None = None
+    """Both as in `Match`."""
+    turns: Sequence[float] = (0,)
+    """When each voice that was adapted to starts."""
+
+
+class _IsLong(UtteranceError):
+    """Of a command's audio, only reading it tells."""
 
 
 class Aligner:
@@ -27,53 +62,129 @@ class Aligner:
         parts.check_phones(layout.lang)
         if not (layout.aligner or (layout.am / "tree").exists()):
             raise SenoneError("has no decision tree, which alignment needs", layout.folder)
+        self.folder = layout.aligner or layout.am
         self.acoustics = (
             parts.gmm(layout.aligner, decoding=False) if layout.aligner else parts.acoustics(decoding=False)
         )
         if isinstance(self.acoustics, GmmAcoustics):
-            tree, scales = self.acoustics.model.tree, {}
+            self._tree, scales = self.acoustics.model.tree, {}
         else:
-            tree, scales = read_object(layout.am / "tree", Tree.read), parts.scales
-        if tree.num_pdfs != self.acoustics.transitions.num_pdfs:
+            self._tree, scales = read_object(layout.am / "tree", Tree.read), parts.scales
+        if self._tree.num_pdfs != self.acoustics.transitions.num_pdfs:
             raise SenoneError(
-                f"has {tree.num_pdfs} pdfs, but the model has {self.acoustics.transitions.num_pdfs}",
+                f"has {self._tree.num_pdfs} pdfs, but the model has {self.acoustics.transitions.num_pdfs}",
                 layout.am / "tree",
             )
-        options = AlignOptions.among(scales | parts.options)
-        if self.lang.lexicon.arcs["olabel"].max(initial=0) > max(self.lang.words.ids.values(), default=0):
-            raise SenoneError("lacks words that L.fst has: it is from another folder", layout.lang / "words.txt")
-        self._forced = ForcedAligner(self.lang.lexicon, tree, self.acoustics.transitions, options)
-        self.vocabulary, acoustics = self.lang.vocabulary, self.acoustics
-        self._timer = Timer(
-            self.lang.words, WordBoundaries(layout.lang), acoustics.transitions, acoustics.frame_seconds
-        )
-        self.unknown_words: Counter[str] = Counter()
+        self._options, self._speller = AlignOptions.among(scales | parts.options), Speller(self.lang)
+        self._matcher = Matcher(self.acoustics, self._tree, self._speller, self._options)
+        self.unknown_words: Counter[Spoken] = Counter()
 
-    def path_job(self, text: str | None) -> Job[Path]:
-        tokens = self.vocabulary.tokens(text or "")
-        self.unknown_words.update(self.vocabulary.unknown_among(tokens))
-        words = [word for token in tokens for word in token.words]
+    def use_lexicon(self, path: StrPath) -> None:
+        """Its words join the model's, and their pronunciations replace any that the model has for them."""
+        known = dict.fromkeys(map(self._speller.phone_name, sorted(self.acoustics.transitions.topology.hmms)))
+        self._speller = Speller(self.lang, in_phones(read_lexicon(Path(path)), list(known), Path(path)))
 
-        def align(scorer: Scorer, duration: float = 0) -> Path:
-            return self._only_listen(scorer) if text is None else self._forced.align(self._forced.graph(words), scorer)
+    def align(self, source: AudioSource, text: str, force: bool = False, jobs: int | None = None) -> Transcript:
+        utterance = Utterance("", "", Recording("", source), text)
+        with local_workers(jobs) if known_duration(utterance) > LONGEST_SECONDS else nullcontext(Workers()) as workers:
+            ((_, transcript, *_),) = self.run([utterance], workers, force)
+        if isinstance(transcript, UtteranceError):
+            raise transcript
+        self.report_unknown_words()
+        return transcript
 
-        return Job(align, align)
+    def run(
+        self, utterances: Sequence[Utterance], workers: Workers, force: bool = False, whole: bool = False
+    ) -> Iterator[Aligned]:
+        """Speaker by speaker, and then those that are long.
 
-    def job(self, text: str | None) -> Job[list[Part]]:
-        align, tokens = self.path_job(text).rough_search, self.vocabulary.tokens(text or "")
-        return Job(lambda scorer, duration: [Part(0, self._timer.of_path(align(scorer), duration, tokens))], align)
+        With `force`, transcripts are fitted as they are. With `whole`, even long audio is aligned in one search.
+        """
+        runs = [run for own in by_speaker(utterances).values() for run in pack(own, lambda _: 1, _RUN_UTTERANCES)]
+        with progress(self.verb, len(utterances)) as advance:
+            long = []
+            for results in workers.map(partial(self._align_run, force, whole, advance), runs):
+                long += [result.utterance for result in results if isinstance(result.transcript, _IsLong)]
+                yield from (result for result in results if not isinstance(result.transcript, _IsLong))
+            apart = [u for u in long if len(long) >= workers.count and 0 < known_duration(u) < _SHARED_SECONDS]
+            yield from workers.map(partial(self._align_long, force, Workers(), advance), apart)
+            done = {utterance.id for utterance in apart}
+            yield from (self._align_long(force, workers, advance, u) for u in long if u.id not in done)
 
-    def _only_listen(self, scorer: Scorer) -> Path:
-        """Audio with no transcript still tells the model about its speaker."""
-        scorer(Search(self._forced.graph([]), SearchOptions()))
-        raise UtteranceError("has no transcript")
+    def _align_run(
+        self, force: bool, whole: bool, advance: Callable[[float], None], run: list[Utterance]
+    ) -> list[Aligned]:
+        def read(utterance: Utterance, count: int) -> Audio:
+            limit = np.inf if whole else utterance.start + LONGEST_SECONDS + 1
+            end = min(limit, utterance.end or np.inf)
+            audio = utterance.recording.source.read(utterance.start, end if end < np.inf else None)
+            if audio.duration > LONGEST_SECONDS and not whole:
+                raise _IsLong("")
+            if count > _MOST_TOKENS_PER_SECOND * audio.duration:
+                raise UtteranceError(TOO_SHORT)
+            return audio
 
-    def report_unknown_words(self) -> None:
+        texts, results = [self._speller.tokens(utterance.text or "") for utterance in run], []
+        tasks = [
+            self._matcher.task(partial(read, utterance, len(tokens)), dict(enumerate(tokens)), 0, force)
+            for utterance, tokens in zip(run, texts, strict=True)
+        ]
+        for utterance, tokens, match in zip(run, texts, self.acoustics.run(tasks), strict=True):
+            results.append(
+                self._judged(utterance, tokens, match) if isinstance(match, Match) else Aligned(utterance, match)
+            )
+            advance(not isinstance(match, _IsLong))
+        return results
+
+    def _align_long(self, force: bool, workers: Workers, advance: Callable[[float], None], u: Utterance) -> Aligned:
+        tokens = self._speller.tokens(u.text or "")
+        try:
+            duration = min(u.recording.source.header()[1], u.end or np.inf) - u.start
+            match, turns = match_long(self._matcher, u, duration, tokens, force, workers, advance)
+        except UtteranceError as error:
+            return Aligned(u, error)
+        return self._judged(u, tokens, match)._replace(turns=turns)
+
+    def _judged(self, utterance: Utterance, tokens: list[Token], match: Match) -> Aligned:
+        transcript = marked(tokens, match.said, match.levels, match.duration)
+        if reason := objection(tokens, transcript):
+            return Aligned(utterance, UtteranceError(reason))
+        said = {index: token.likeliest for index, token in enumerate(tokens)} | {s.token: s.words for s in match.said}
+        self.unknown_words.update([word for words in said.values() for word in words if word.is_unknown])
+        return Aligned(utterance, transcript, match.levels, None if transcript.mismatches else match.alignment)
+
+    def guesses(self) -> Iterator[tuple[str, list[str]]]:
+        """The unknown words met since the last report, the commonest first, once with each of their pronunciations."""
+        for word in sorted(self.unknown_words, key=lambda word: (-self.unknown_words[word], word.text)):
+            yield from ((word.text, list(map(self._speller.phone_name, way.phones))) for way in word.ways)
+
+    def report_unknown_words(self, listing: Path | None = None) -> None:
         """Warn of those met since the last report."""
         counts, self.unknown_words = self.unknown_words, Counter()
-        if unknown := [word for word, _ in counts.most_common()]:
-            log.warning(
-                "%d words are not in the lexicon, and were aligned as noise: %s",
-                len(unknown),
-                some(unknown, 20),
-            )
+        for is_noise, fate in ((False, "their pronunciations were guessed"), (True, "were aligned as noise")):
+            if unknown := [word.text for word, _ in counts.most_common() if word.is_noise == is_noise]:
+                place = f" (see {listing})" if listing else ""
+                log.warning(
+                    "%d words are not in the lexicon, and %s%s: %s", len(unknown), fate, place, some(unknown, 20)
+                )
+
+    @cached_property
+    def _forced(self) -> ForcedAligner:
+        lang = self.lang
+        if lang.lexicon.arcs["olabel"].max(initial=0) > max(lang.words.ids.values(), default=0):
+            raise SenoneError("lacks words that L.fst has: it is from another folder", lang.folder / "words.txt")
+        return ForcedAligner(lang.lexicon, self._tree, self.acoustics.transitions, self._options)
+
+    def path_job(self, text: str | None) -> Job[paths.Path]:
+        """As Kaldi's scripts align: the text as it is, through L.fst."""
+        vocabulary, forced = self.lang.vocabulary, self._forced
+        tokens = vocabulary.tokens(text or "")
+        self.unknown_words.update(Spoken(word, (), True, True) for word in vocabulary.unknown_among(tokens))
+
+        def align(scorer: Scorer, duration: float = 0) -> paths.Path:
+            if text is None:  # its audio still tells the model about its speaker
+                scorer(Search(forced.graph([]), SearchOptions()))
+                raise UtteranceError("has no transcript")
+            return forced.align(forced.graph([word for token in tokens for word in token.words]), scorer)
+
+        return Job(align, align)

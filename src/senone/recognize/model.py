@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from senone.corpus.corpus import Recording, Utterance, by_speaker
-from senone.corpus.pieces import known_duration, pieces
+from senone.corpus.pieces import HeldAudio, known_duration, pieces
 from senone.errors import SenoneError, UtteranceError
 from senone.io.audio import Audio, AudioSource
 from senone.io.files import StrPath
@@ -24,7 +24,7 @@ from senone.recognize.layout import Layout
 from senone.recognize.parts import Parts
 from senone.recognize.results import Part, Transcript
 from senone.runtime.progress import progress
-from senone.runtime.workers import Workers, local_workers, pack
+from senone.runtime.workers import Workers, local_workers
 
 if TYPE_CHECKING:
     from senone.recognize.added_words import NewWords
@@ -86,7 +86,7 @@ class Model:
         """
         decoder = self.decoder if phrases is None else self.decoder.for_phrases(phrases)
         if not isinstance(audio, str | os.PathLike):
-            return _one(decoder, _as_audio(audio, sample_rate), None)
+            return _one(decoder, _as_audio(audio, sample_rate))
         utterance = Utterance("", "", Recording("", AudioSource.file(Path(audio))))
         is_long = known_duration(utterance) >= _SHORTEST_LONG_SECONDS
         with local_workers(jobs) if is_long else nullcontext(Workers()) as workers:
@@ -101,13 +101,24 @@ class Model:
         with self._adding:
             self._extended = self.decoder.with_words(words)
 
-    def align(self, audio: AudioLike, text: str, sample_rate: int | None = None) -> Transcript:
-        """The times of the words and phones of `text` in `audio`. Words keep the form they were written in."""
+    def align(
+        self,
+        audio: AudioLike,
+        text: str,
+        sample_rate: int | None = None,
+        *,
+        force_fit: bool = False,
+        jobs: int | None = None,
+    ) -> Transcript:
+        """The times of the words and phones of `text` in `audio`. Words keep the form they were written in.
+
+        Places where the two differ are marked, unless `force_fit` is set. Long audio is shared among `jobs` cores.
+        """
         if not isinstance(text, str):
             raise SenoneError(f"the text must be a string of words, not {type(text).__name__}")
-        transcript = _one(self.aligner, _as_audio(audio, sample_rate), text)
-        self.aligner.report_unknown_words()
-        return transcript
+        if isinstance(audio, str | os.PathLike):
+            return self.aligner.align(AudioSource.file(Path(audio)), text, force_fit, jobs)
+        return self.aligner.align(HeldAudio.of(_as_audio(audio, sample_rate)), text, force_fit, jobs)
 
 
 def load(path: StrPath, graph: StrPath | None = None, lang: StrPath | None = None, **options: Any) -> Model:
@@ -158,9 +169,10 @@ def _decoding_runs(utterances: Sequence[Utterance]) -> Iterator[Run]:
 
 def transcripts(engine: Decoder | Aligner, utterances: Sequence[Utterance], workers: Workers) -> Iterator[Result]:
     """Speaker by speaker, and then in order of id."""
-    runs: Iterable[Run] = _decoding_runs(utterances)
     if isinstance(engine, Aligner):
-        runs = (Run(run) for own in by_speaker(utterances).values() for run in pack(own, lambda _: 1, _RUN_UTTERANCES))
+        yield from (Result(*aligned[:2]) for aligned in engine.run(utterances, workers))
+        return
+    runs = _decoding_runs(utterances)
     with progress(engine.verb, len(utterances)) as advance:
         for utterance, parts in process(engine.acoustics, engine.job, runs, workers, advance):
             if isinstance(parts, UtteranceError):
@@ -187,14 +199,12 @@ def _joined(parts: Iterable[Part]) -> Transcript:
     return Transcript(words, round(later[-1].start + later[-1].transcript.duration, 6))
 
 
-def _one(engine: Decoder | Aligner, audio: Audio, text: str | None) -> Transcript:
-    (outcome,) = engine.acoustics.run([(lambda: audio, engine.job(text))])
+def _one(engine: Decoder, audio: Audio) -> Transcript:
+    (outcome,) = engine.acoustics.run([(lambda: audio, engine.job(None))])
     return _joined(_raising(outcome))
 
 
-def _as_audio(audio: AudioLike, sample_rate: int | None) -> Audio:
-    if isinstance(audio, str | os.PathLike):
-        return AudioSource.file(Path(audio)).read()
+def _as_audio(audio: np.ndarray | tuple[np.ndarray, int], sample_rate: int | None) -> Audio:
     if isinstance(audio, tuple) and len(audio) == 2:
         audio, sample_rate = audio
     if sample_rate is None:
