@@ -1,8 +1,9 @@
 PYTHON ?= python3
+LIBRI5 ?= ../shared/corpora/libri5
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark english
 
 demo: $(READY)
 	$(BIN)/senone demo
@@ -19,6 +20,10 @@ lint: $(READY)
 # Needs Kaldi's programs on the PATH, and the corpora: see docs/performance.md.
 benchmark: $(READY)
 	$(BIN)/python benchmarks/run.py
+
+# Trains the built-in model, and packs it into src/senone/english.
+english: $(READY)
+	$(BIN)/python recipes/english.py $(LIBRI5)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

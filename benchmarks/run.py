@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import decoding
+import english
 import numpy as np
 import portability
 import soundfile
@@ -205,6 +206,8 @@ LARGE = {
     for f in (
         graph_building,
         estimation,
+        english.g2p,
+        english.english,
         decoding.audio_to_words,
         decoding.vosk,
         decoding.modes,

@@ -21,7 +21,7 @@ def align(
     /,
     *,
     out: Path,
-    model: Path,
+    model: Path | None = None,
     lang: Path | None = None,
     lexicon: Path | None = None,
     format: Literal["textgrid", "ctm", "json", "csv", "kaldi"] = "textgrid",
@@ -46,7 +46,7 @@ def align(
         corpus: A corpus, or one audio file.
         text: That audio file's transcript: a text file or a TextGrid.
         out: The folder to write to. Its sub-folders mirror the corpus's.
-        model: A model made by senone, or a Kaldi online folder.
+        model: A model made by senone, or a Kaldi online folder. By default, the built-in English model.
         lang: A Kaldi `lang` folder, in place of the model's own.
         lexicon: Pronunciations to add to the model's, or to replace them by.
         format: TextGrids have `words` and `phones` tiers. CTM gives x.ctm for words and x.phones.ctm. `kaldi` is one

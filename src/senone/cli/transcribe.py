@@ -21,7 +21,7 @@ from senone.runtime.workers import local_workers
 
 def transcribe(
     *inputs: Path,
-    model: Path,
+    model: Path | None = None,
     graph: Path | None = None,
     format: Literal["text", "json", "ctm", "srt", "vtt"] = "text",
     out: Path | None = None,
@@ -46,7 +46,7 @@ def transcribe(
 
     Args:
         inputs: Audio files and corpora.
-        model: A model made by senone, a Vosk model, or a Kaldi online folder.
+        model: A model made by senone, a Vosk model, or a Kaldi online folder. By default, the built-in English model.
         graph: A folder with HCLG.fst and words.txt, in place of the model's own.
         format: `text` is `utterance-id words...`; `json` is one object on each line, with times; `srt` and `vtt` are
             subtitles.

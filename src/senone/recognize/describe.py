@@ -184,6 +184,8 @@ def _model_folder(folder: Path) -> Facts:
         for name in ("frame_subsampling_factor", "acoustic_scale")
         if name in layout.settings
     }
+    if layout.is_packed:
+        return facts | _symbols(layout.lang) | {"graph": "built at first use", "folder": folder}
     try:
         graph = layout.graph
     except SenoneError as error:

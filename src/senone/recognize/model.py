@@ -20,7 +20,7 @@ from senone.lattice.lattice import Lattice
 from senone.recognize.acoustics import Acoustics, Job, T
 from senone.recognize.aligner import Aligner
 from senone.recognize.decoder import Decoder
-from senone.recognize.layout import Layout
+from senone.recognize.layout import Layout, model_folder
 from senone.recognize.parts import Parts
 from senone.recognize.results import Part, Transcript
 from senone.runtime.progress import progress
@@ -121,14 +121,16 @@ class Model:
         return self.aligner.align(HeldAudio.of(_as_audio(audio, sample_rate)), text, force_fit, jobs)
 
 
-def load(path: StrPath, graph: StrPath | None = None, lang: StrPath | None = None, **options: Any) -> Model:
-    """Open a model made by senone, a Vosk model, or a Kaldi online folder.
+def load(
+    path: StrPath | None = None, graph: StrPath | None = None, lang: StrPath | None = None, **options: Any
+) -> Model:
+    """Open a model made by senone, a Vosk model, or a Kaldi online folder. By default, the built-in English model.
 
     `graph` and `lang` name those folders where the model has none, or replace its own. `options` are those of the
     search (`beam`, `acoustic_scale`...), of network scoring (`mode`, `frames_per_chunk`...) and of the results
     (`rescore`, `mbr`, `confidence`, `nbest`, `insertion_penalty`).
     """
-    return Model(Layout(Path(path), Path(graph) if graph else None, Path(lang) if lang else None), options)
+    return Model(Layout(model_folder(path), Path(graph) if graph else None, Path(lang) if lang else None), options)
 
 
 def process(
