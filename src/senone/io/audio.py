@@ -39,12 +39,12 @@ FULL_SCALE = 32768
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
 
 _BLOCK_SAMPLES = 1 << 18
-_MOST_CHANNELS = 64
+MOST_CHANNELS = 64
 _LOUDEST_FLOAT = 16  # float audio may clip a little past ±1, but more than this is another scale
 _SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 _MP3_SIZE = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
-_UNKNOWN_SIZE = 0x7F000000  # programs that write WAV to a pipe put a size above this in the header
+UNKNOWN_SIZE = 0x7F000000  # programs that write WAV to a pipe put a size above this in the header
 
 _last_pipe = threading.local()  # the segments of a recording come in a row, and share one run of its command
 
@@ -57,12 +57,12 @@ class Audio:
     @classmethod
     def from_array(cls, values: np.ndarray, rate: float) -> "Audio":
         """From [samples] or [samples, channels] (or the transpose): floats within ±1, int16 or int32."""
-        if np.ndim(rate) or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate != int(rate):
-            raise SenoneError(f"the sample rate must follow the samples, and be a whole number of Hz, not {rate}")
-        values = np.asarray(values)
-        if values.ndim == 2 and 0 < values.shape[0] <= _MOST_CHANNELS < values.shape[1]:
+        if np.ndim(rate):
+            raise SenoneError("the sample rate must follow the samples")
+        values, rate = np.asarray(values), checked_rate(rate)
+        if values.ndim == 2 and 0 < values.shape[0] <= MOST_CHANNELS < values.shape[1]:
             values = values.T
-        if values.ndim not in (1, 2) or (values.ndim == 2 and values.shape[1] > _MOST_CHANNELS):
+        if values.ndim not in (1, 2) or (values.ndim == 2 and values.shape[1] > MOST_CHANNELS):
             raise SenoneError(f"audio must be [samples] or [samples, channels], not {values.shape}")
         if values.dtype == np.int32 and 0 < np.abs(values).max(initial=0) <= FULL_SCALE:
             raise SenoneError("these int32 samples are on the scale of int16: convert them to that type")
@@ -72,7 +72,7 @@ class Audio:
             scale = 1 / (np.iinfo(values.dtype).max + 1)
         else:
             raise SenoneError(f"audio must be floats within ±1, int16 or int32, not {values.dtype}")
-        return cls(_mono(values.astype(np.float32) * np.float32(scale), None), int(rate))
+        return cls(mono(values.astype(np.float32) * np.float32(scale), None), rate)
 
     @property
     def duration(self) -> float:
@@ -134,7 +134,7 @@ class AudioSource:
     def _block(self, sound: soundfile.SoundFile, count: int) -> np.ndarray:
         if sound.subtype == "PCM_16" and sound.channels == 1 and not self.channel:
             return sound.read(count, "int16").astype(np.float32)
-        return _mono(sound.read(count, "float32", always_2d=True), self.channel)
+        return mono(sound.read(count, "float32", always_2d=True), self.channel)
 
     def _stored(self) -> Path | bytes:
         location = self.location
@@ -169,13 +169,20 @@ class AudioSource:
             raise UtteranceError(str(error), str(self.location)) from None
 
 
+def checked_rate(rate: float) -> int:
+    if np.asarray(rate).dtype.kind not in "iuf" or not LOWEST_RATE <= rate <= HIGHEST_RATE or rate != int(rate):
+        limits = f"from {LOWEST_RATE} to {HIGHEST_RATE}"
+        raise SenoneError(f"the sample rate must be a whole number of Hz {limits}, not {rate!r}")
+    return int(rate)
+
+
 def _is_truncated(sound: soundfile.SoundFile, stored: Path | bytes) -> bool:
     """libsndfile reads what there is of a file that was cut short, and says so at most in its log."""
     if sound.format == "OGG":
         return all(sign in sound.extra_info for sign in ("lacks an end-of-stream bit", "Junk after the last page"))
     if sound.format not in ("NIST", "MP3"):
         short = _SHORT_DATA.search(sound.extra_info)
-        return bool(short and int(short[2]) + 1 < int(short[1]) < _UNKNOWN_SIZE)
+        return bool(short and int(short[2]) + 1 < int(short[1]) < UNKNOWN_SIZE)
     with stored.open("rb") if isinstance(stored, Path) else io.BytesIO(stored) as stream:
         head, size = stream.read(1 << 16), stream.seek(0, io.SEEK_END)
     if sound.format == "NIST":
@@ -183,7 +190,7 @@ def _is_truncated(sound: soundfile.SoundFile, stored: Path | bytes) -> bool:
     return any(int.from_bytes(count) > 1.01 * size for count in _MP3_SIZE.findall(head)[:1])
 
 
-def _mono(values: np.ndarray, channel: int | None) -> np.ndarray:
+def mono(values: np.ndarray, channel: int | None) -> np.ndarray:
     if values.ndim == 2:
         if channel is not None and not 0 <= channel < values.shape[1]:
             raise SenoneError(f"has no channel {channel}: its {values.shape[1]} are counted from 0")

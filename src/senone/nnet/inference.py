@@ -2,7 +2,10 @@
 
 import json
 import os
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -94,6 +97,13 @@ class CompiledNetwork:
         return min(last for _, last in self.layout.inputs.values()) + 1 - self.layout.stride
 
 
+class _Request(NamedTuple):
+    frames: np.ndarray
+    given: tuple[int, int]
+    outputs: int
+    """How many the stream will have made in all."""
+
+
 class NetworkStream:
     """A frame stream from a network's input to its output. The first and last frames repeat past the edges."""
 
@@ -102,34 +112,58 @@ class NetworkStream:
         self._state: State | None = None
         self._held = np.empty((0, network.dim), np.float32)
         self._received = self._emitted = 0
+        self._request: _Request | None = None
+        self._output = self._nothing = np.empty((0, network.layout.output_dim), np.float32)
 
     def push(self, block: np.ndarray) -> np.ndarray:
-        self._held = join(self._held, block)
-        self._received += len(block)
-        return self._emit((self._received - 1 - max(self._network.last, 0)) // self._network.layout.stride + 1)
+        self.take(block)
+        return self.release()
 
     def finish(self) -> np.ndarray:
-        return self._emit(-(-self._received // self._network.layout.stride))
+        return self.push_last(self._held[:0])
 
     def push_last(self, block: np.ndarray) -> np.ndarray:
         """`push` and `finish` in one run of the network."""
+        self.take(block, last=True)
+        return self.release()
+
+    def take(self, block: np.ndarray, last: bool = False) -> None:
+        """The first half of `push`. Before the second, `run_together` can do the work of many streams at once."""
+        network, stride = self._network, self._network.layout.stride
         self._held = join(self._held, block)
         self._received += len(block)
-        return self.finish()
+        newest, now, (left, right) = self._received - 1, self._emitted * stride, network.layout.given
+        total = (newest if last else newest - max(network.last, 0)) // stride + 1
+        if total > self._emitted:
+            times = np.arange(now + network.earliest(self._state), (total - 1) * stride + network.last + 1)
+            frames = self._held.take(times - (self._received - len(self._held)), axis=0, mode="clip")
+            # Clipped to the frames, so that streams at different times make the same request.
+            low, high = max(left, times[0]), min(max(newest, newest // stride * stride + right), times[-1])
+            self._request = _Request(frames, (low - now, high - now), total)
 
-    def _emit(self, total: int) -> np.ndarray:
-        network, stride = self._network, self._network.layout.stride
-        if total <= self._emitted:
-            return np.empty((0, network.layout.output_dim), np.float32)
-        origin = self._received - len(self._held)
-        times = np.arange(
-            self._emitted * stride + network.earliest(self._state), (total - 1) * stride + network.last + 1
-        )
-        frames = self._held.take(times - origin, axis=0, mode="clip")
-        now, newest, (left, right) = self._emitted * stride, self._received - 1, network.layout.given
-        given = left - now, max(newest, newest // stride * stride + right) - now
-        output, self._state = network.run(frames[:, None], self._state, given)
-        self._emitted = total
-        spent = total * stride + network.earliest(self._state) - origin
+    def release(self) -> np.ndarray:
+        self.run_together([self])
+        output, self._output = self._output, self._nothing
+        return output
+
+    @staticmethod
+    def run_together(streams: Iterable["NetworkStream"]) -> None:
+        """Streams that ask for the same go through their network as a batch, which changes no output."""
+        batches = defaultdict(list)
+        for stream in streams:
+            if request := stream._request:
+                kept = None if stream._state is None else tuple(map(len, stream._state))
+                batches[stream._network, len(request.frames), request.given, kept].append((stream, request))
+        for (network, _, given, _), batch in batches.items():
+            states = [stream._state for stream, _ in batch if stream._state is not None]
+            state = [np.concatenate(parts, axis=1) for parts in zip(*states, strict=True)] if states else None
+            output, state = network.run(np.stack([request.frames for _, request in batch], axis=1), state, given)
+            for index, (stream, request) in enumerate(batch):
+                own = slice(index, index + 1)
+                stream._ran(request, np.ascontiguousarray(output[:, index]), [part[:, own] for part in state])
+
+    def _ran(self, request: _Request, output: np.ndarray, state: State) -> None:
+        self._request, self._output, self._state, self._emitted = None, output, state, request.outputs
+        origin, network = self._received - len(self._held), self._network
+        spent = self._emitted * network.layout.stride + network.earliest(state) - origin
         self._held = self._held[min(max(spent, 0), len(self._held) - 1) :]
-        return output[:, 0]

@@ -30,16 +30,22 @@ Task = tuple[Callable[[], Audio], Job[T]]
 
 
 class Acoustics(ABC):
+    is_live = False
+    """Whether a recording is heard just as a live stream would be."""
+
     def __init__(self, transitions: TransitionModel, features: FeatureOptions, subsampling: int = 1):
         self.transitions, self.features = transitions, features
         self.frame_seconds = features.frame_seconds * subsampling
         self._warned = False
 
-    def samples(self, audio: Audio) -> np.ndarray:
-        if audio.rate / 2 < self.features.top_freq and not self._warned:
+    def check_rate(self, rate: float) -> None:
+        if rate / 2 < self.features.top_freq and not self._warned:
             self._warned = True
             message = "audio at %d Hz lacks frequencies that the model listens to (up to %d Hz), so expect more errors"
-            log.warning(message, audio.rate, self.features.top_freq)
+            log.warning(message, rate, self.features.top_freq)
+
+    def samples(self, audio: Audio) -> np.ndarray:
+        self.check_rate(audio.rate)
         samples = audio.at(self.features.sample_frequency)
         if len(samples) < self.features.window_samples:
             raise UtteranceError(f"the audio is too short: {1000 * audio.duration:.0f} ms")

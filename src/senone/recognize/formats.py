@@ -37,6 +37,7 @@ def ctm_rows(place: str, items: Sequence[Word | Phone]) -> list[str]:
 
 def as_json(utterance: Utterance, transcript: Transcript) -> dict[str, Any]:
     """`transcript` has the recording's times already."""
+    others = [{"text": other.text, "probability": other.probability} for other in transcript.alternatives]
     return {
         "id": utterance.id,
         "recording": utterance.recording.id,
@@ -46,7 +47,7 @@ def as_json(utterance: Utterance, transcript: Transcript) -> dict[str, Any]:
         "words": [
             {key: value for key, value in asdict(word).items() if value is not None} for word in transcript.words
         ],
-    } | ({"alternatives": list(map(asdict, transcript.alternatives))} if transcript.alternatives else {})
+    } | ({"alternatives": others} if others else {})
 
 
 def printed(format: str, results: Iterable[tuple[Utterance, Transcript]]) -> Iterator[str]:

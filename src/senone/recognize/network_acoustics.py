@@ -5,25 +5,30 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from senone.errors import UtteranceError
-from senone.features.stream import run
+from senone.features.stream import join, run
 from senone.gmm.ivectors import REVISABLE_FRAMES, IvectorStream
 from senone.nnet.inference import NetworkStream
 from senone.recognize.acoustics import Acoustics, T, Task
 from senone.recognize.network_input import NetworkInput, SpeakerState
 from senone.recognize.network_scoring import NetworkScoring
+from senone.recognize.noise_gate import NoiseGate, Silence
 from senone.recognize.online_setup import OnlineSetup
 from senone.search.endpoints import TICK_SECONDS
 from senone.search.search import Listener
 
 _TICKS_AT_ONCE = 24
+_REMEMBERED_SECONDS = 60  # so that the i-vector of a long stream follows a change of speaker
 
 
 class NetworkAcoustics(Acoustics):
-    def __init__(self, scoring: NetworkScoring, setup: OnlineSetup, foresight: bool = False):
-        """With `foresight`, every frame gets the i-vector of the whole utterance."""
+    def __init__(
+        self, scoring: NetworkScoring, setup: OnlineSetup, foresight: bool = False, silence: Silence | None = None
+    ):
+        """With `foresight`, every frame gets the i-vector of the whole utterance. `silence` is for a noise gate."""
         super().__init__(scoring.file.transitions, setup.features, scoring.stride)
         scoring.check_input(setup.features.dim, setup.dim - setup.features.dim)
         self.scoring, self.setup, self.mode, self.stride = scoring, setup, scoring.mode, scoring.stride
+        self.silence, self.is_live = silence, self.mode == "online"
         self._foresight, self.tick = foresight, int(setup.features.sample_frequency * TICK_SECONDS)
         self.period = setup.ivectors.options.ivector_period if setup.ivectors else 1
         self._frame_weights = self.transitions.weights_of(setup.silence.silence_phones, setup.silence.silence_weight)
@@ -90,35 +95,51 @@ class NetworkAcoustics(Acoustics):
 
 
 class ScoreStream:
-    """Feeds a search from audio that comes in blocks of any size, which never changes the result."""
+    """Feeds a search from audio that comes in blocks of any size, which never changes the result.
+
+    `push` does all. A server instead calls `take`, and while a step `is_due`, `prepare` and `deliver`: between those
+    it runs the `network` of many streams together.
+    """
 
     def __init__(self, acoustics: NetworkAcoustics, search: Listener, speaker: SpeakerState):
         self._acoustics, self._search, setup = acoustics, search, acoustics.setup
         self.input = NetworkInput(
             setup, speaker, acoustics.horizon, acoustics.period if acoustics.mode == "looped" else 1
         )
-        self._network = NetworkStream(acoustics.scoring.network)
-        self._held = np.empty(0, np.float32)
+        self.network = NetworkStream(acoustics.scoring.network)
+        self._gate = acoustics.silence and NoiseGate(acoustics.silence, setup.features, acoustics.stride)
+        self._held, self._ticks = np.empty(0, np.float32), 0
         self._weighted = acoustics.mode == "online" and setup.silence.active
+        self._closing = self.ended = False
 
     def push(self, samples: np.ndarray, last: bool = False) -> None:
-        tick, held = (
-            self._acoustics.tick,
-            np.concatenate([self._held, samples]) if len(self._held) else samples,
-        )
-        # Silence weights come from the search, so with them it must catch up on every tick.
-        step = tick if self._weighted and self.input.ivectors else tick * _TICKS_AT_ONCE
-        whole = len(held) - len(held) % tick
-        ends = [*range(step, whole, step), *([whole] if whole and (step == tick or not last) else [])]
-        for start, end in zip([0, *ends], ends, strict=False):
-            self._advance(held[start:end], False)
-        self._held = held[ends[-1] if ends else 0 :]
-        if last:
-            self._advance(self._held, True)
+        self.take(samples, last)
+        while self.is_due:
+            self.prepare()
+            self.deliver()
 
-    def _advance(self, samples: np.ndarray, last: bool) -> None:
-        self.input.take(samples, last)
-        if self._weighted and self.input.ivectors:
-            self._acoustics.weigh_silence(self._search, self.input.ivectors)
-        frames = self.input.release(last)
-        self._search.advance(self._network.push_last(frames) if last else self._network.push(frames))
+    def take(self, samples: np.ndarray, last: bool = False) -> None:
+        self._held, self._closing = join(self._held, samples), last
+
+    @property
+    def is_due(self) -> bool:
+        return not self.ended and (self._closing or len(self._held) >= self._acoustics.tick)
+
+    def prepare(self) -> None:
+        tick, ivectors = self._acoustics.tick, self.input.ivectors
+        # Silence weights come from the search, so with them it must catch up on every tick.
+        room = 1 if self._weighted and ivectors else _TICKS_AT_ONCE - self._ticks % _TICKS_AT_ONCE
+        ticks = min(room, len(self._held) // tick)
+        self.ended = self._closing and ticks < room
+        end = len(self._held) if self.ended else ticks * tick
+        samples, self._held, self._ticks = self._held[:end], self._held[end:], self._ticks + ticks
+        self.input.take(samples, self.ended)
+        if self._gate:
+            self._gate.hear(samples, self.ended)
+        if self._weighted and ivectors:
+            self._acoustics.weigh_silence(self._search, ivectors)
+        self.network.take(self.input.release(self.ended), self.ended)
+
+    def deliver(self) -> None:
+        scores = self.network.release()
+        self._search.advance(self._gate.passed(scores, self.ended) if self._gate else scores)

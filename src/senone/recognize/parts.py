@@ -1,8 +1,11 @@
 """The acoustic models in a folder, with the user's options."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from senone.errors import SenoneError, some
 from senone.gmm.model import GmmModel
@@ -11,17 +14,21 @@ from senone.lang.symbols import check_phones_compatible
 from senone.nnet.compiled import NetworkFile
 from senone.options import flag
 from senone.recognize.acoustics import Acoustics
+from senone.recognize.calibration import CONFIG, Calibration
 from senone.recognize.gmm_acoustics import GmmAcoustics
 from senone.recognize.layout import Layout
 from senone.recognize.network_acoustics import NetworkAcoustics
 from senone.recognize.network_scoring import NetworkScoring, ScoringOptions
+from senone.recognize.noise_gate import Silence
 from senone.recognize.online_setup import SilenceWeighting, read_feature_config
 from senone.recognize.result_options import ResultOptions
+from senone.search.endpoints import EndpointOptions
 from senone.search.forced import AlignOptions
 from senone.search.scorers import network_scorer
 from senone.search.search import SearchOptions
 
 _CHAIN_SCALES = {"acoustic_scale": 1, "self_loop_scale": 1}
+_SILENCE_LEAD = 3  # in each frame, on the scale of the graph's costs
 
 
 class Parts:
@@ -35,6 +42,10 @@ class Parts:
         for kind in kinds:
             kind.among(self.options)
         self.file = NetworkFile(layout.model)
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return Calibration.read(path) if (path := self.layout.folder / CONFIG).exists() else Calibration()
 
     @property
     def scales(self) -> dict[str, Any]:
@@ -68,5 +79,14 @@ class Parts:
         if file.nnet2 and layout.aligner and not layout.online_config:
             return self.gmm(layout.aligner, decoding, lambda frames: network_scorer(file.compiled(1), frames))
         setup = layout.online_setup()
-        setup = setup if decoding else replace(setup, silence=SilenceWeighting())
-        return NetworkAcoustics(self.scoring(), setup)
+        if not decoding:
+            return NetworkAcoustics(self.scoring(), replace(setup, silence=SilenceWeighting()))
+        return NetworkAcoustics(self.scoring(), setup, silence=self._silence())
+
+    def _silence(self) -> Silence | None:
+        """The phone of pauses. Where the graph's folder does not name it, it is the first of the silence phones."""
+        path, model = self.layout.graph / "phones" / "optional_silence.int", self.file.transitions
+        listed = EndpointOptions.from_settings(self.layout.settings).silence_phones[:1]
+        phones = [phone for row in read_integers(path) for phone in row] if path.exists() else listed
+        scale = SearchOptions.among(self.scales | self.layout.settings | self.options).acoustic_scale
+        return Silence(np.unique(model.pdf[np.isin(model.phone, phones)]), _SILENCE_LEAD / scale) if phones else None

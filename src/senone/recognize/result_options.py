@@ -16,10 +16,12 @@ class ResultOptions(Options):
     """Choose the words with the fewest expected errors, rather than the likeliest sentence."""
     confidence: bool = False
     """Give each word its probability. JSON always has it."""
+    calibrated: bool = True
+    """Otherwise, confidences are the lattice's posteriors, as in Kaldi."""
     nbest: int = Field(0, ge=0, le=10_000)
     """List this many of the likeliest sentences."""
     keep_lattices: bool = False
 
     @property
     def need_lattice(self) -> bool:
-        return bool(self.model_dump(exclude_defaults=True))
+        return bool(self.model_dump(exclude={"calibrated"}, exclude_defaults=True))

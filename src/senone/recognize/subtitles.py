@@ -2,7 +2,7 @@
 
 import html
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -47,6 +47,15 @@ def _stamp(seconds: float, mark: str) -> str:
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{mark}{thousandths:03}"
 
 
+def cue_lines(in_order: Iterable[Cue], is_vtt: bool) -> Iterator[str]:
+    mark = "." if is_vtt else ","
+    yield from ["WEBVTT", ""] * is_vtt
+    for number, (start, end, text) in enumerate(in_order, 1):
+        # SubRip has no escapes, and players take `<unk>` for a tag, so it gets brackets that look the same.
+        shown = html.escape(text, quote=False) if is_vtt else text.translate({60: "\u2039", 62: "\u203a"})
+        yield from (str(number), f"{_stamp(start, mark)} --> {_stamp(max(end, start + 0.001), mark)}", shown, "")
+
+
 class Subtitles:
     """Collects the cues of recordings, whose utterances may come in any order."""
 
@@ -60,9 +69,4 @@ class Subtitles:
         return recording.id in self._cues
 
     def lines(self, recording: Recording) -> Iterator[str]:
-        mark = "." if self._is_vtt else ","
-        yield from ["WEBVTT", ""] * self._is_vtt
-        for number, (start, end, text) in enumerate(sorted(self._cues[recording.id]), 1):
-            # SubRip has no escapes, and players take `<unk>` for a tag, so it gets brackets that look the same.
-            shown = html.escape(text, quote=False) if self._is_vtt else text.translate({60: "\u2039", 62: "\u203a"})
-            yield from (str(number), f"{_stamp(start, mark)} --> {_stamp(max(end, start + 0.001), mark)}", shown, "")
+        return cue_lines(sorted(self._cues[recording.id]), self._is_vtt)

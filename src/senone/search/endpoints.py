@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
 
+from senone.errors import SenoneError
 from senone.gmm.mixtures import Mixtures
 from senone.hmm.transitions import TransitionModel
 from senone.options import Numbers, Options, Setting
@@ -14,6 +16,8 @@ from senone.search.search import Search
 
 TICK_SECONDS = 0.18
 """How often whatever depends on the search so far is brought up to date."""
+
+MOST_SECONDS = 600
 
 _PREFIX = "endpoint."
 
@@ -49,8 +53,24 @@ class EndpointOptions(Options):
     def named_rules(self) -> dict[str, Rule]:
         return {name: value for name, value in self if isinstance(value, Rule)}
 
+    def adjusted(self, pause: float | None = None, timeout: float | None = None, longest: float | None = None) -> Self:
+        """With other times for rule 2, which rules 3 and 4 follow at their distance, for rule 1 and for rule 5."""
+        rules = self.named_rules()
+        for name, seconds in (("pause", pause), ("timeout", timeout), ("longest", longest)):
+            if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds <= MOST_SECONDS):
+                raise SenoneError(f"{name} must be more than 0 and at most {MOST_SECONDS} seconds, not {seconds!r}")
+        for name in ("rule2", "rule3", "rule4") if pause else ():
+            later = max(0, rules[name].min_trailing_silence - self.rule2.min_trailing_silence)
+            rules[name] = rules[name].but(min_trailing_silence=(pause or 0) + later)
+        if timeout or pause:  # rule 1 ends speech too, so it must not come before the others
+            least = max(self.rule1.min_trailing_silence, rules["rule4"].min_trailing_silence)
+            rules["rule1"] = self.rule1.but(min_trailing_silence=timeout or least)
+        if longest:
+            rules["rule5"] = self.rule5.but(min_utterance_length=longest)
+        return self.but(**rules)
+
     def patient_rules(self) -> list[Rule]:
-        """For recordings, where nobody waits: a rule on length alone waits as long again for a gap between words."""
+        """A rule on length alone waits as long again for a gap between words."""
         rules = []
         for rule in self.named_rules().values():
             if rule.min_trailing_silence:
@@ -78,10 +98,9 @@ class Endpointer:
         frame_seconds: float,
         ended: Callable[[int], None] | None = None,
     ):
-        self._search, self._rules, self._model, self._ended = search, rules, model, ended
-        self._is_silence, self._pause_pdfs = np.isin(model.phone, silence_phones), np.empty(0, np.int32)
+        self._search, self.rules, self._model, self._ended = search, rules, model, ended
+        self.is_silence, self._pause_pdfs = np.isin(model.phone, silence_phones), np.empty(0, np.int32)
         self._seconds, self._tick = frame_seconds, max(1, round(TICK_SECONDS / frame_seconds))
-        self._lookback = int(max(rule.min_trailing_silence for rule in rules) / frame_seconds) + 2
         self._first, self._listening = 0, True
 
     @property
@@ -105,7 +124,7 @@ class Endpointer:
             self._ended(self._first)
             last = self._search.recent_alignment(1)
             self._pause_pdfs = np.unique(
-                self._model.pdf[np.isin(self._model.phone, self._model.phone[last]) & self._is_silence]
+                self._model.pdf[np.isin(self._model.phone, self._model.phone[last]) & self.is_silence]
             )
             self._first = self.num_frames
             self._search.restart()
@@ -121,8 +140,8 @@ class Endpointer:
         return scores
 
     def _is_endpoint(self) -> bool:
-        search = self._search
-        silent = self._is_silence[search.recent_alignment(self._lookback)]
+        search, longest = self._search, max(rule.min_trailing_silence for rule in self.rules)
+        silent = self.is_silence[search.recent_alignment(int(longest / self._seconds) + 2)]
         pause = int(np.argmin(np.append(silent[::-1], False)))
         self._pause_pdfs = self._pause_pdfs if silent.all() else self._pause_pdfs[:0]
         return not len(silent) or any(
@@ -130,5 +149,5 @@ class Endpointer:
             and pause * self._seconds >= rule.min_trailing_silence
             and search.num_frames * self._seconds >= rule.min_utterance_length
             and (rule.max_relative_cost == math.inf or search.final_cost() <= rule.max_relative_cost)
-            for rule in self._rules
+            for rule in self.rules
         )

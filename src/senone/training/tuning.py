@@ -1,22 +1,29 @@
-"""Choosing a model's language-model weight and insertion penalty on held-out training data."""
+"""Choosing a model's language-model weight, insertion penalty and calibration on held-out training data."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from senone.corpus.corpus import Utterance
+from senone.corpus.corpus import Utterance, by_speaker
+from senone.errors import UtteranceError
+from senone.io.audio import Audio
 from senone.lang.vocabulary import plain_words
 from senone.lattice.lattice import Weights
 from senone.lattice.scoring import errors_over, sweep
-from senone.lattice.wer import Errors
+from senone.lattice.wer import Errors, confusions
+from senone.recognize.calibration import CONFIG, Calibration
 from senone.recognize.model import load, transcripts
+from senone.recognize.results import Word
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 
 _FACTORS = 1.25 ** np.arange(-3, 4)
 _PENALTIES = 0.0, 0.5, 1.0
 _LATTICE_BEAM = 8
+_SPEEDS = 1, 0.85, 1.15
 
 
 def _grid_errors(
@@ -53,3 +60,38 @@ def choose_weights(model: Path, held_out: Sequence[Utterance], workers: Workers)
     chosen = 1 / best.acoustic_scale, best.insertion_penalty, totals[best].line()
     log.info("  LM weight %.2f, insertion penalty %g: held-out %s", *chosen)
     return best, totals[best]
+
+
+def judged(words: Sequence[Word], text: str) -> list[bool]:
+    """Whether each of `words` is right, by their alignment to `text`."""
+    owners = [(index, piece) for index, word in enumerate(words) for piece in plain_words(word.text) or [word.text]]
+    kinds = (kind for kind, *_ in confusions(plain_words(text), [piece for _, piece in owners]) if kind != "deletion")
+    wrong = {index for (index, _), kind in zip(owners, kinds, strict=True) if kind != "correct"}
+    return [index not in wrong for index in range(len(words))]
+
+
+def calibrate(model: Path, held_out: Sequence[Utterance], workers: Workers) -> Calibration:
+    """Fit the model's confidences, and store that in its folder.
+
+    Held-out speech is easier than most, the more so if the language model has seen its text. So it is also played
+    slower and faster.
+    """
+    decoder = load(model, confidence=True, calibrated=False).decoder
+
+    def played(utterance: Utterance, speed: float) -> Audio:
+        audio = utterance.audio()
+        return Audio(audio.at(audio.rate / speed), audio.rate)
+
+    def hear(task: tuple[list[Utterance], float]) -> list[tuple[list[Word], list[bool]]]:
+        own, speed, rows = *task, []
+        outcomes = decoder.acoustics.run([(partial(played, utterance, speed), decoder.job()) for utterance in own])
+        for utterance, parts in zip(own, outcomes, strict=True):
+            if not isinstance(parts, UtteranceError):
+                words = [word for part in parts for word in part.transcript.words]
+                rows.append((words, judged(words, utterance.text or "")))
+        return rows
+
+    tasks = product(by_speaker(held_out).values(), _SPEEDS)
+    calibration = Calibration.fitted([row for rows in workers.map(hear, tasks) for row in rows])
+    calibration.write(model / CONFIG, always=Calibration.model_fields)
+    return calibration
