@@ -4,17 +4,20 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from senone.cli.common import Channel, Config, Flat, Jobs
+from senone.cli.listening import listen
 from senone.cli.tally import Tally
 from senone.corpus.corpus import Recording, Utterance
 from senone.corpus.reading import read_inputs
 from senone.errors import SenoneError
 from senone.io.output_folder import OutputFolder
-from senone.io.text import write_lines
+from senone.io.text import read_lines, write_lines
+from senone.recognize.decoder import Decoder
 from senone.recognize.formats import output_path, printed
 from senone.recognize.lattice_output import LatticeOutput
 from senone.recognize.model import load, transcripts
 from senone.recognize.network_scoring import ScoringOptions
 from senone.recognize.results import Transcript
+from senone.recognize.stream import Stream
 from senone.recognize.subtitles import Subtitles
 from senone.runtime.workers import local_workers
 
@@ -23,6 +26,7 @@ def transcribe(
     *inputs: Path,
     model: Path | None = None,
     graph: Path | None = None,
+    phrases: Path | None = None,
     format: Literal["text", "json", "ctm", "srt", "vtt"] = "text",
     out: Path | None = None,
     rescore: Path | None = None,
@@ -38,6 +42,9 @@ def transcribe(
     lattice_beam: float | None = None,
     max_active: int | None = None,
     channel: Channel = None,
+    rate: int | None = None,
+    channels: int | None = None,
+    pause: float | None = None,
     overwrite: bool = False,
     jobs: Jobs = None,
     config: Config = None,
@@ -45,9 +52,10 @@ def transcribe(
     """Turn speech into words, on stdout. Files may be of any length.
 
     Args:
-        inputs: Audio files and corpora.
+        inputs: Audio files and corpora, or `-` for live audio on stdin: WAV, or raw 16-bit samples with --rate.
         model: A model made by senone, a Vosk model, or a Kaldi online folder. By default, the built-in English model.
         graph: A folder with HCLG.fst and words.txt, in place of the model's own.
+        phrases: A file with a phrase on each line. Only those are heard, and other speech is `[unk]`.
         format: `text` is `utterance-id words...`; `json` is one object on each line, with times; `srt` and `vtt` are
             subtitles.
         out: A folder for subtitles, one file for each recording.
@@ -62,15 +70,30 @@ def transcribe(
         beam: Wider is slower, and more accurate. By default, the model's own.
         lattice_beam: How much worse than the best a path in a lattice may be. By default, the model's own.
         max_active: The most paths to follow at once. By default, the model's own.
+        rate: For `-`, the sample rate of raw audio.
+        channels: For `-`, how many channels raw audio has. By default, one.
+        pause: For `-`, the seconds of silence that end an utterance. By default, the model's own.
         overwrite: Replace files that senone did not write, or that were changed since.
     """
     is_subtitles = format in ("srt", "vtt")
     _refuse(not inputs, "name at least one audio file or corpus")
     _refuse(out and not is_subtitles, f"--out is for subtitles: {format} goes to stdout")
+    _refuse(phrases and (lattices or rescore), "--phrases can't go with --lattices or --rescore")
     _refuse(lang and not rescore, "--lang is only for --rescore")
     _refuse(nbest and format not in ("text", "json"), "--nbest needs --format text or json")
     _refuse(nbest and mbr and format == "text", "text can show --nbest or --mbr, not both: use --format json")
     _refuse(confidence and format not in ("ctm", "json"), "--confidence needs --format ctm or json")
+    options = scoring.model_dump(exclude_unset=True) if scoring else {}
+    options |= {"acoustic_scale": acoustic_scale, "beam": beam, "lattice_beam": lattice_beam, "max_active": max_active}
+    options |= {"rescore": rescore, "insertion_penalty": insertion_penalty, "nbest": nbest, "mbr": mbr}
+    options |= {"confidence": confidence or format == "json", "keep_lattices": bool(lattices)}
+    if Path("-") in inputs:
+        _refuse(len(inputs) > 1 or out or lattices, "`-` must be the only input, without --out or --lattices")
+        decoder = with_phrases(load(model, graph, lang, **options).decoder, phrases)
+        stream = Stream(decoder, rate, channels=1 if channels is None else channels, channel=channel, pause=pause)
+        return listen(stream, format, options["confidence"])
+
+    _refuse((rate, channels, pause) != (None, None, None), "--rate, --channels and --pause are only for `-`")
     corpus = read_inputs(inputs, channel)
     recordings = list({utterance.recording.id: utterance.recording for utterance in corpus.utterances}.values())
     _refuse(is_subtitles and not out and len(recordings) > 1, "each recording needs its own subtitles: give --out")
@@ -78,20 +101,19 @@ def transcribe(
         OutputFolder(out, (output_path(out, each, f".{format}") for each in recordings), overwrite) if out else None
     )
     store, tally = lattices and LatticeOutput(lattices, overwrite), Tally(corpus.skipped)
-
-    options = scoring.model_dump(exclude_unset=True) if scoring else {}
-    options |= {"acoustic_scale": acoustic_scale, "beam": beam, "lattice_beam": lattice_beam, "max_active": max_active}
-    options |= {"rescore": rescore, "insertion_penalty": insertion_penalty, "nbest": nbest, "mbr": mbr}
-    options |= {"confidence": confidence or format == "json", "keep_lattices": bool(lattices)}
     with local_workers(jobs) as workers:
         loaded = load(model, graph, lang, **options)
-        results = transcripts(loaded.decoder, corpus.utterances, workers)
+        results = transcripts(with_phrases(loaded.decoder, phrases), corpus.utterances, workers)
         heard = tally.successes(store.storing(loaded, results) if store else results)
         if is_subtitles:
             _subtitle(heard, recordings, format, folder)
         else:
             sys.stdout.writelines(printed(format, heard))
-    tally.report("transcribed")
+    return tally.report("transcribed")
+
+
+def with_phrases(decoder: Decoder, path: Path | None) -> Decoder:
+    return decoder.for_phrases([line for _, line in read_lines(path)]) if path else decoder
 
 
 def _refuse(fault: object, message: str) -> None:

@@ -1,0 +1,1 @@
+"""Live recognition over the protocols that existing clients speak."""
