@@ -54,8 +54,8 @@ def _align(pairs: list[tuple[str, Phones]]) -> list[list[tuple[str, Phones]]]:
         said = np.array([runs.setdefault(phones[cut], len(runs)) for _, phones in group for cut in cuts])
         written = np.array([ord(letter) for letters, _ in group for letter in letters])
         keys = written.reshape(-1, num_letters, 1, 1) << 32 | said.reshape(-1, 1, num_phones + 1, most + 1)
-        distinct, which = np.unique(keys, return_inverse=True)
-        candidates.append((distinct, which.astype(np.int32).reshape(keys.shape)))
+        distinct, inverse = np.unique(keys, return_inverse=True)
+        candidates.append((distinct, inverse.astype(np.int32).reshape(keys.shape)))
     keys = np.unique(np.concatenate([distinct for distinct, _ in candidates]))
     for distinct, which in candidates:
         which[...] = np.searchsorted(keys, distinct)[which]

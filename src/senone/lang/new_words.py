@@ -55,6 +55,7 @@ class Guesser:
         )
         for written, _ in missing.most_common():
             word = written.upper() if in_capitals else written.lower()
+            word = word if word.casefold() == written.casefold() else written  # Turkish has a dotless i
             if word.casefold() not in new and self.g2p.can_read(word):
                 said = self._guess(self.g2p, written)
                 new[word.casefold()] = [Pronunciation(word, phones, round(p, 2), pauses) for phones, p in said.items()]

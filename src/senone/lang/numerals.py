@@ -117,7 +117,7 @@ def amount(text: str) -> Ways:
         start = cardinal(int(whole))
     if not decimals:
         return start
-    as_number = _words(int(decimals)) if len(decimals) == 2 and decimals[0] != "0" else {}
+    as_number: Ways | str = _words(int(decimals)) if len(decimals) == 2 and decimals[0] != "0" else {}
     half = then(start, "and a half") if decimals == "5" and whole.strip("0") else {}
     return either((then(start, "point", either((digits(decimals), 0.85), (as_number, 0.15))), 1), (half, 0.1))
 
@@ -165,7 +165,7 @@ def time_of_day(hour: int, minute: int) -> Ways:
     on_dial, following = _words((hour - 1) % 12 + 1), _words(hour % 12 + 1)
     hours = either((_words(hour), 1), (on_dial, 0.5))
     if not minute:
-        noon = {0: "midnight", 12: "noon"}.get(hour % 24, {})
+        noon: Ways | str = {0: "midnight", 12: "noon"}.get(hour % 24, {})
         military = then(_words(hour), "hundred")
         return either((f"{on_dial} o'clock", 1), (hours, 1.1), (military, 1.2 if hour > 12 else 0.05), (noon, 0.2))
     relative: Ways | str = f"half past {on_dial}" if minute == 30 else {}

@@ -48,7 +48,7 @@ class PhoneSet:
         old = self._old.entries() if self._old else []
         guesses = read_guesses(self._old.folder) if self._old else ()
         if lexicon is None:
-            return Guesser(self._dictionary(old, old), self._old and self._old.g2p, guesses)
+            return Guesser(self._dictionary(old, old), self._old.g2p if self._old else None, guesses)
         guessed = {entry.word for entry in guesses}
         dictionary = self._dictionary(in_phones(read_lexicon(lexicon), self._phones, lexicon), old)
         return Guesser.trained_on(dictionary, (entry for entry in old if entry.word not in guessed))
