@@ -13,10 +13,23 @@ if TYPE_CHECKING:
     from senone.nnet.chain_loss import ChainLoss
     from senone.recognize.model import Model, load
     from senone.recognize.results import Mismatch, Phone, Transcript, Word
+    from senone.recognize.stream import Segment, Stream
     from senone.training.recipes import train
 
 __version__ = "0.1.0"
-__all__ = ["ChainLoss", "Mismatch", "Model", "Phone", "SenoneError", "Transcript", "Word", "load", "train"]
+__all__ = [
+    "ChainLoss",
+    "Mismatch",
+    "Model",
+    "Phone",
+    "Segment",
+    "SenoneError",
+    "Stream",
+    "Transcript",
+    "Word",
+    "load",
+    "train",
+]
 
 # Imported at first use, so that `import senone` and `senone --help` load no numerical library.
 _HOMES = {
@@ -27,6 +40,8 @@ _HOMES = {
     "Phone": "recognize.results",
     "Transcript": "recognize.results",
     "Word": "recognize.results",
+    "Segment": "recognize.stream",
+    "Stream": "recognize.stream",
     "train": "training.recipes",
 }
 

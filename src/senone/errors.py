@@ -11,6 +11,7 @@ class SenoneError(Exception):
     def __init__(self, message: str, path: str | PathLike[str] | None = None, line: int | None = None):
         place = "" if path is None else f"{path}: " if line is None else f"{path}:{line}: "
         super().__init__(place + message)
+        self.reason = message
 
 
 class UtteranceError(SenoneError):

@@ -135,8 +135,9 @@ def test_alternatives_confidences_and_least_risk(chain_model, speech, capsys):
     assert [(w.text, w.start, w.end) for w in result.words] == [(w.text, w.start, w.end) for w in plain.words]
     assert (result.alternatives[0].text, len({other.text for other in result.alternatives})) == (plain.text, 5)
     assert odds == sorted(odds, reverse=True) and sum(odds) <= 1
-    assert all(odds[0] - 1e-4 <= word.confidence <= 1 for word in result.words)
-    assert min(word.confidence for word in result.words) < 0.99
+    raw = package.load(chain_model, confidence=True, calibrated=False, **doubtful).transcribe(clip)
+    assert all(odds[0] - 1e-4 <= word.confidence <= 1 for word in raw.words)
+    assert min(word.confidence for word in raw.words) < 0.99
     safest = package.load(chain_model, mbr=True).transcribe(clip)
     assert [(w.text, w.phones) for w in safest.words] == [
         (w.text, w.phones) for w in package.load(chain_model).transcribe(clip).words

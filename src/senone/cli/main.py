@@ -17,6 +17,7 @@ _COMMANDS = {
     "demo": "Train, transcribe and align on synthetic speech, in a couple of minutes.",
     "train": "Train a model on a corpus.",
     "transcribe": "Turn speech into words.",
+    "serve": "Recognise live audio for Vosk's, Kaldi's or Home Assistant's clients, or in a browser.",
     "align": "Find the times of a transcript's words and phones.",
     "score": "Count the errors of hypotheses against references.",
     "lm": "Estimate, prune, mix or evaluate an n-gram language model.",

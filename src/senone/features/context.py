@@ -7,7 +7,7 @@ from pydantic import Field
 
 from senone.errors import SenoneError
 from senone.options import Options
-from senone.runtime.jit import kernel
+from senone.runtime.jit import kernel, summing_kernel
 
 
 class SpliceOptions(Options):
@@ -73,6 +73,29 @@ class Transform:
 
     def finish(self) -> np.ndarray:
         return np.empty((0, len(self._offset)), np.float32)
+
+
+class ExactTransform(Transform):
+    """Slower, but a frame's last bit does not depend on how many come with it, as it does in BLAS."""
+
+    def __init__(self, dim: int, matrix: np.ndarray):
+        super().__init__(dim, matrix)
+        self._linear = np.ascontiguousarray(self._linear.T)
+
+    def push(self, block: np.ndarray) -> np.ndarray:
+        return _transform(block, self._linear, self._offset)
+
+
+@summing_kernel
+def _transform(frames: np.ndarray, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    out = np.empty((len(frames), len(rows)), np.float32)
+    for t in range(len(frames)):
+        for row in range(len(rows)):
+            total = offset[row]
+            for d in range(frames.shape[1]):
+                total += frames[t, d] * rows[row, d]
+            out[t, row] = total
+    return out
 
 
 @cache

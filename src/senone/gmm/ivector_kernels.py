@@ -96,6 +96,7 @@ def estimate(
     settings: tuple[float, float, float],
     count: float,
     state: tuple[np.ndarray, np.ndarray, np.ndarray],
+    is_solved: bool,
     out: np.ndarray,
 ) -> float:
     """Add `rows` of the frames to the state, and solve into `out` after each number of them in `stops`.
@@ -131,7 +132,7 @@ def estimate(
                 own[d] = 0
             count, counts[g], is_touched[g] = count + counts[g], 0, False
         if group < len(stops):
-            if end > done or not group:
+            if end > done or not (group or is_solved):  # to solve twice would move the answer a little
                 _solve(quadratic, linear, max(count / max_count, 1.0) if max_count else 1.0, ivector, work)
             for i in range(len(quadratic)):
                 out[group, i] = ivector[i]

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from senone.errors import SenoneError
 from senone.features.cmvn import OnlineCmvn, OnlineCmvnOptions, check_stats
-from senone.features.context import Splice, SpliceOptions, Transform
+from senone.features.context import ExactTransform, Splice, SpliceOptions
 from senone.features.stream import Pipeline, join, run
 from senone.gmm.extractor import Extractor
 from senone.gmm.ivector_kernels import best_gaussians, estimate
@@ -64,7 +64,7 @@ class UbmInput:
 
     def projection(self) -> Pipeline:
         width = self.raw_dim * (self.splice.left_context + 1 + self.splice.right_context)
-        return Pipeline(Splice(self.raw_dim, self.splice), Transform(width, self.matrix))
+        return Pipeline(Splice(self.raw_dim, self.splice), ExactTransform(width, self.matrix))
 
     def normalised(self, raw: np.ndarray) -> np.ndarray:
         return run(self.projection(), run(OnlineCmvn(self.global_stats, self.cmvn), raw))
@@ -146,7 +146,7 @@ class IvectorStream:
         self._for_ubm, self._for_extractor = model.input.projection(), model.input.projection()
         self.ready = 0
         """How many frames can be asked about."""
-        self._used = 0
+        self._used, self._is_solved = 0, False
         # For the recent frames: the extractor's input, the best Gaussians, their shares, and the weights.
         self._recent = [np.empty((0, 0), dtype) for dtype in ("f4", "i4", "f4")] + [np.empty(0, np.float32)]
         self._next_weight = np.float32(1)
@@ -193,9 +193,16 @@ class IvectorStream:
             (float(options.min_post), float(options.posterior_scale), float(options.max_count)),
             self._count,
             (self._linear, self._quadratic, self._ivector),
+            self._is_solved,
             out,
         )
+        self._is_solved = bool(len(stops)) or (self._is_solved and not len(rows))
         return out
+
+    def forget(self, frames: float) -> None:
+        """Scale down what has been heard, until it counts for no more than so many frames."""
+        fade = min(1, frames * self.model.options.posterior_scale / max(self._count, 1e-10))
+        self._count, self._linear, self._quadratic = self._count * fade, self._linear * fade, self._quadratic * fade
 
     def speaker_state(self) -> IvectorState:
         """For the speaker's next utterance. Old data is scaled down, so that it can't drown that out."""

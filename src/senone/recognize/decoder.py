@@ -5,22 +5,23 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from senone.errors import SenoneError, UtteranceError
+from senone.errors import SenoneError
 from senone.lang.lexicon import Pronunciation
 from senone.lattice.lattice import Lattice, Weights
-from senone.lattice.paths import best_path, paths_in_order
+from senone.lattice.paths import Path, best_path, paths_in_order
 from senone.recognize.acoustics import Job
+from senone.recognize.cutting import Cutter, as_one
 from senone.recognize.decoding_graph import DecodingGraph
 from senone.recognize.parts import Parts
 from senone.recognize.result_options import ResultOptions
 from senone.recognize.results import Alternative, Part, Transcript
 from senone.recognize.timing import Timer
 from senone.search.composition import TwoParts
-from senone.search.endpoints import Endpointer, EndpointOptions
+from senone.search.endpoints import EndpointOptions
 from senone.search.search import Scorer, Search, SearchOptions
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from senone.recognize.pronouncer import Pronouncer
 
 LONGEST_WHOLE_SECONDS = 60
-"""Longer audio is cut into utterances at its endpoints."""
+"""Longer audio comes as a part for each of its endpoints."""
 
 _DEFAULTS = {"beam": 15, "lattice_beam": 6, "max_active": 7000}
 _PHRASE_BEAM = 24  # wide enough for other speech to last until a phrase that began well has failed
@@ -50,6 +51,7 @@ class Decoder:
             raise SenoneError("--lattice-beam has no effect, as nothing was asked for that needs lattices")
         self._rough = options.but(beam=options.beam * 0.8, max_active=min(options.max_active, 2000), lattice_beam=0)
         self.weights = Weights(options.acoustic_scale, self.wanted.insertion_penalty)
+        self._lattice_beam = options.lattice_beam
         self.graph = DecodingGraph(layout.graph, parts.file.transitions)
         self._rescorer = None
         if self.wanted.rescore:
@@ -61,9 +63,8 @@ class Decoder:
         self._timer = Timer(
             self.graph.words, self.graph.boundaries, parts.file.transitions, self.acoustics.frame_seconds
         )
-        endpoints = EndpointOptions.from_settings(layout.settings)
-        self._rules = endpoints.patient_rules()
-        self._silence = endpoints.silence_phones or self.graph.silence_phones
+        self.endpoints = EndpointOptions.from_settings(layout.settings)
+        self._silence = self.endpoints.silence_phones or self.graph.silence_phones
         self.added: dict[str, list[Pronunciation]] = {}
         """The words that have joined the graph's own, by their lower case."""
 
@@ -115,45 +116,61 @@ class Decoder:
 
         return PhraseCompiler(self.graph, self._pronouncer, self._silence)
 
+    def wanting(self, **changes: Any) -> "Decoder":
+        """One that finds the same words, with other `ResultOptions`."""
+        other = copy(self)
+        other.wanted = self.wanted.but(**changes)
+        other.options = self.options.but(lattice_beam=self._lattice_beam * other.wanted.need_lattice)
+        return other
+
     def job(self, text: str | None = None) -> Job[list[Part]]:
         return Job(self._decode, lambda scorer: self.graph.search(scorer, self._rough).best_path())
 
     def _decode(self, scorer: Scorer, duration: float) -> list[Part]:
-        if duration <= LONGEST_WHOLE_SECONDS:
-            return [self._part(self.graph.search(scorer, self.options), 0, duration)]
-        search, step, parts = Search(self.graph.graph, self.options), self.acoustics.frame_seconds, []
+        """In online mode even short audio is cut, so that it has a stream's words, unless its lattice is to be kept."""
+        is_short = duration <= LONGEST_WHOLE_SECONDS
+        if is_short and (self.wanted.keep_lattices or not self.acoustics.is_live):
+            return [self.part(self.graph.search(scorer, self.options), 0, duration)]
+        cutter = Cutter(self, self.endpoints, duration)
+        scorer(cutter.listener)
+        cutter.listener.finish()
+        if not is_short:
+            return cutter.parts
+        return [
+            Part(0, as_one([part.transcript.shifted(part.start) for part in cutter.parts], duration, self.wanted.nbest))
+        ]
 
-        def ended(first: int) -> None:
-            start = round(first * step, 6)
-            length = min(search.num_frames * step, duration - start)
-            try:
-                parts.append(self._part(search, start, length))
-            except UtteranceError:  # a graph of phrases can run out of paths, and what follows may fit it again
-                parts.append(Part(start, Transcript((), length)))
+    def of_path(self, path: Path, duration: float) -> Transcript:
+        return self._timer.of_path(path, duration)
 
-        scorer(endpointer := Endpointer(search, self._rules, self.acoustics.transitions, self._silence, step, ended))
-        endpointer.finish()
-        return parts
+    def text_of(self, path: Path) -> str:
+        """Without the cost of times, unless the words are put together from their labels."""
+        if type(self._timer) is not Timer:
+            return self.of_path(path, 0).text
+        return " ".join(self.graph.words[word] for word in path.words.tolist())
 
-    def _part(self, search: Search, start: float, duration: float) -> Part:
+    def part(self, search: Search, start: float, duration: float) -> Part:
         if not self.wanted.need_lattice:
-            return Part(start, self._timer.of_path(search.best_path(), duration))
+            return Part(start, self.of_path(search.best_path(), duration))
         lattice = search.word_lattice()
         if self._rescorer and not (rescored := self._rescorer(lattice)).is_empty:
             lattice = rescored
         if self.wanted.confidence or self.wanted.mbr:
             transcript = self._timer.with_confidences(lattice, self.weights, duration, self.wanted.mbr)
+            if self.wanted.calibrated and type(self._timer) is Timer:  # a list of phrases is another kind of task
+                transcript = self._parts.calibration.applied(transcript)
         else:
-            transcript = self._timer.of_path(best_path(lattice, self.weights), duration)
-        transcript = replace(transcript, alternatives=self._alternatives(lattice))
+            transcript = self.of_path(best_path(lattice, self.weights), duration)
+        transcript = replace(transcript, alternatives=self._alternatives(lattice, duration))
         return Part(start, transcript, lattice if self.wanted.keep_lattices else None)
 
-    def _alternatives(self, lattice: Lattice) -> tuple[Alternative, ...]:
+    def _alternatives(self, lattice: Lattice, duration: float) -> tuple[Alternative, ...]:
         if not self.wanted.nbest:
             return ()
         total = lattice.backward(lattice.costs(self.weights), summed=True)[0]
-        shares: dict[str, float] = {}
+        found: dict[str, tuple[float, Transcript]] = {}
         for path in islice(paths_in_order(lattice, self.weights), self.wanted.nbest):
-            text = self._timer.of_path(path, 0).text
-            shares[text] = shares.get(text, 0) + float(np.exp(total - path.cost))
-        return tuple(Alternative(text, round(min(1.0, share), 6)) for text, share in shares.items())
+            heard = self.of_path(path, duration)
+            share, heard = found.get(heard.text, (0, heard))
+            found[heard.text] = share + float(np.exp(total - path.cost)), heard
+        return tuple(Alternative(text, round(min(1.0, p), 6), heard.words) for text, (p, heard) in found.items())

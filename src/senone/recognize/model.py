@@ -23,6 +23,7 @@ from senone.recognize.decoder import Decoder
 from senone.recognize.layout import Layout, model_folder
 from senone.recognize.parts import Parts
 from senone.recognize.results import Part, Transcript
+from senone.recognize.stream import Stream
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, local_workers
 
@@ -100,6 +101,14 @@ class Model:
         """
         with self._adding:
             self._extended = self.decoder.with_words(words)
+
+    def stream(self, sample_rate: float | None = None, **options: Any) -> Stream:
+        """Recognition of audio that is pushed bit by bit. The rate can be left to a WAV header.
+
+        `options` are `phrases` and `any_order`; `nbest`; `pause`, `timeout` and `longest`, for endpoints; and
+        `channels`, `channel` and `width`, for bytes.
+        """
+        return Stream(self.decoder, sample_rate, **options)
 
     def align(
         self,

@@ -127,6 +127,8 @@ class ScoreStream:
 
     def prepare(self) -> None:
         tick, ivectors = self._acoustics.tick, self.input.ivectors
+        if ivectors and self._ticks % _TICKS_AT_ONCE == 0 and self._ticks * TICK_SECONDS > _REMEMBERED_SECONDS:
+            ivectors.forget(_REMEMBERED_SECONDS / self._acoustics.features.frame_seconds)
         # Silence weights come from the search, so with them it must catch up on every tick.
         room = 1 if self._weighted and ivectors else _TICKS_AT_ONCE - self._ticks % _TICKS_AT_ONCE
         ticks = min(room, len(self._held) // tick)

@@ -49,6 +49,7 @@ class Mismatch:
 class Alternative:
     text: str
     probability: float
+    words: tuple[Word, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +80,11 @@ class Transcript:
             phones = tuple(Phone(phone.text, later(phone.start), later(phone.end)) for phone in word.phones)
             return replace(word, start=later(word.start), end=later(word.end), phones=phones)
 
+        if not seconds:
+            return self
+        others = tuple(replace(other, words=tuple(map(move, other.words))) for other in self.alternatives)
         moved = (replace(item, start=later(item.start), end=later(item.end)) for item in self.mismatches)
-        return replace(self, words=tuple(map(move, self.words)), mismatches=tuple(moved)) if seconds else self
+        return replace(self, words=tuple(map(move, self.words)), alternatives=others, mismatches=tuple(moved))
 
 
 class Part(NamedTuple):

@@ -147,7 +147,14 @@ class Search:
 
     def best_path(self) -> Path:
         """The best path that ends in a final state or, failing that, anywhere."""
-        costs = self._endings() + self._active["cost"]
+        return self._path_to(self._endings() + self._active["cost"])
+
+    def path_so_far(self) -> Path:
+        """The way to the best token, which may be inside a word."""
+        costs = self._active["cost"]
+        return self._path_to(costs) if len(costs) else Path(np.empty(0, np.int32), np.empty(0, np.int32), np.inf)
+
+    def _path_to(self, costs: np.ndarray) -> Path:
         best, base = int(costs.argmin()), np.concatenate(self._taken_out).sum(dtype=float)
         transitions, words = self._labels_back(best, self.num_frames + 1).T
         return Path(transitions[transitions > 0], words[words > 0], float(base + costs[best]))

@@ -21,7 +21,7 @@ from senone.training.gmm_recipe import Ladder, copy_gmm, gmm_ladder, lang_with_p
 from senone.training.model_folder import DECODING, WORK, claimed, publish
 from senone.training.run import Run
 from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
-from senone.training.tuning import choose_weights
+from senone.training.tuning import calibrate, choose_weights
 from senone.training.workspace import Output, Workspace
 
 Recipe = Literal["chain-lstm", "tanh", "gmm"]
@@ -108,6 +108,7 @@ def _stages(run: Run, options: TrainOptions) -> Output:
         (scale, penalty), errors = choose_weights(model, run.held_out, run.workers)
         write_config(model / "conf" / "model.conf", settings | {"acoustic_scale": scale})
         write_config(model / SCORING_CONFIG, {"insertion_penalty": penalty})
+        calibrate(model, run.held_out, run.workers)
         draft.after_tuning(model)
         write_bytes(model / "held_out.txt", f"{errors.line()}\n".encode())
 
