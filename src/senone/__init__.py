@@ -33,6 +33,7 @@ __all__ = [
 
 # Imported at first use, so that `import senone` and `senone --help` load no numerical library.
 _HOMES = {
+    "ChainData": "training.chain_data",
     "ChainLoss": "nnet.chain_loss",
     "Model": "recognize.model",
     "load": "recognize.model",
@@ -49,8 +50,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'senone' has no attribute {name!r}")
-    if name == "ChainLoss":
-        require_extra("train", "senone.ChainLoss", "torch")
+    if name.startswith("Chain"):
+        require_extra("train", f"senone.{name}", "torch")
     return getattr(import_module(f"senone.{_HOMES[name]}"), name)
 
 

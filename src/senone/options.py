@@ -77,7 +77,7 @@ class Options(BaseModel):
         try:
             return cls(**{name: v.value if isinstance(v, Setting) else v for name, v in values.items()})
         except ValidationError as error:
-            source = next(iter(values.values()))
+            source = next(iter(values.values()), None)
             fault = error.errors()[0]["loc"]
             place = values.get(str(fault[0]), source) if fault else source
             if isinstance(place, Setting):
@@ -118,6 +118,8 @@ def explain(error: ValidationError) -> str:
     fault = error.errors()[0]
     name = flag(".".join(map(str, fault["loc"])))
     message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "missing":
+        return f"{name} is required"
     if fault["type"] == "extra_forbidden":
         return f"{name} is not a supported option"
     return f"{name}={fault['input']}: {message[0].lower()}{message[1:]}" if fault["loc"] else message

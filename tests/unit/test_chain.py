@@ -59,7 +59,7 @@ def test_the_denominator_equals_brute_force(leak):
 
 @pytest.mark.parametrize(("first", "count"), [(0, 6), (0, 3), (2, 3), (3, 3)])
 def test_the_numerator_equals_brute_force(first, count):
-    graph = Supervision.of(PHONES, 18, TREE, 3, 3, 3).numerator(first, count, NORMALIZATION)
+    graph = Supervision.of(PHONES, TREE).stretched(18, 3, 3, 3).numerator(first, count, NORMALIZATION)
     scores = np.random.default_rng(0).normal(size=(6, 1, 6)).astype("f4")
     each = [scores[range(count), 0, np.array(labels) - 1].sum() - cost for labels, _, cost in paths(graph, count)]
     assert numerator(graph, scores, 0, np.zeros_like(scores)) == pytest.approx((logsumexp(each), count), abs=1e-5)
@@ -69,7 +69,7 @@ def test_the_numerator_equals_brute_force(first, count):
     ("tolerance", "expected"), [(0, {(2, 4)}), (3, set(itertools.product([1, 2, 3], [3, 4, 5])) - {(3, 3)})]
 )
 def test_phones_may_move_within_the_tolerance(tolerance, expected):
-    graph = Supervision.of(PHONES, 18, TREE, 3, tolerance, tolerance).numerator(0, 6, NORMALIZATION)
+    graph = Supervision.of(PHONES, TREE).stretched(18, 3, tolerance, tolerance).numerator(0, 6, NORMALIZATION)
     sequences = {labels for labels, _, _ in paths(graph, 6)}
     assert {(labels.index(3), labels.index(5)) for labels in sequences} == expected
     assert all(runs((label + 1) // 2 for label in labels) == [1, 2, 3] for labels in sequences)
@@ -82,7 +82,7 @@ BRANCHING = PHONES._replace(arcs=np.vstack([PHONES.arcs, [[1, 4, 3, 6, 12], [4, 
     ("first", "count", "expected"), [(0, 6, {(1, 2, 3, 4, 5, 6), (1, 2, 5, 6, 3, 4)}), (3, 2, {(4, 5), (6, 3)})]
 )
 def test_a_lattices_numerator_has_each_of_its_paths_once(first, count, expected):
-    graph = Supervision.of(BRANCHING, 18, TREE, 3, 0, 0).numerator(
+    graph = Supervision.of(BRANCHING, TREE).stretched(18, 3, 0, 0).numerator(
         first, count, from_edges(0, {0: 0}, [(0, n, n, 0, 0) for n in range(1, 7)])
     )
     assert sorted(labels for labels, _, _ in paths(graph, count)) == sorted(expected)
@@ -103,7 +103,7 @@ def test_phones_get_the_contexts_of_each_path(width, centre):
 @pytest.mark.parametrize("spread", [1, 12])
 def test_the_gradient_equals_finite_differences(spread):
     supervision, loss = (
-        Supervision.of(PHONES, 18, TREE, 3, 3, 3),
+        Supervision.of(PHONES, TREE).stretched(18, 3, 3, 3),
         ChainLoss(GRAPH, 0.1, xent_regularize=0, l2_regularize=0.01),
     )
     numerators = [supervision.numerator(*chunk, NORMALIZATION) for chunk in ((0, 6), (1, 4))]
@@ -120,7 +120,7 @@ def test_the_gradient_equals_finite_differences(spread):
 
 
 def test_cross_entropy_is_against_the_numerators_posteriors():
-    graph = Supervision.of(PHONES, 18, TREE, 3, 0, 0).numerator(0, 6, NORMALIZATION)
+    graph = Supervision.of(PHONES, TREE).stretched(18, 3, 0, 0).numerator(0, 6, NORMALIZATION)
     xent = torch.full((6, 1, 6), -2.0, requires_grad=True)
     result = ChainLoss(GRAPH, xent_regularize=0.5)(torch.zeros(6, 1, 6), [graph], xent)
     result.loss.backward()
@@ -129,7 +129,7 @@ def test_cross_entropy_is_against_the_numerators_posteriors():
 
 
 def test_huge_scores_stay_finite_and_are_pushed_back():
-    graph = Supervision.of(PHONES, 18, TREE, 3, 3, 3).numerator(0, 6, NORMALIZATION)
+    graph = Supervision.of(PHONES, TREE).stretched(18, 3, 3, 3).numerator(0, 6, NORMALIZATION)
     scores = torch.tensor([500.0, -500] * 3).repeat(6, 1, 1).requires_grad_()
     ChainLoss(GRAPH)(scores, [graph]).loss.backward()
     assert (scores.grad * scores > 0).all()

@@ -12,12 +12,12 @@ from senone.nnet.examples import ExampleArchive, Examples, pack_examples
 from senone.nnet.files import read_nnet3, write_nnet3
 from senone.nnet.inference import CompiledNetwork, NetworkStream
 from senone.nnet.lowering import lower
-from senone.nnet.muon import constrain_orthonormal, orthogonalised
+from senone.nnet.optimisers import constrain_orthonormal, orthogonalised
 from senone.nnet.plan import make_plan
 from senone.nnet.preconditioning import preconditioned_gradient
-from senone.nnet.torch_backend import BatchnormStats, TorchNetwork
+from senone.nnet.torch_backend import BatchnormStats, Extras, TorchNetwork
 from senone.nnet.xconfig import Xconfig
-from senone.training.sizes import lstm_xconfig
+from senone.training.networks import tdnn_lstm
 
 
 def network_of(text):
@@ -47,12 +47,12 @@ def inputs_for(plan, frames):
 
 
 def test_the_wsj_network_has_kaldis_size_and_context():
-    network = network_of(lstm_xconfig(40, 100, 448, 1000))
+    network = tdnn_lstm(100, 448).xconfig(1000).network
     assert (network.num_parameters, lower(network).context) == (3_263_568, (1, 17))
 
 
 def test_layers_above_the_last_narrow_splice_run_at_a_third_of_the_rate():
-    plan = make_plan(lower(network_of(lstm_xconfig(40, 100, 64, 50))), stride=3)
+    plan = make_plan(lower(tdnn_lstm(100, 64).xconfig(50).network), stride=3)
     assert [tap.step for stage in plan.stages for tap in stage.taps.values() if tap.step > 1] == [3, 3, 3]
 
 
@@ -65,7 +65,7 @@ def test_the_two_back_ends_agree(cells, delay, stride, extra):
     plan, stats = make_plan(lower(network, training=True), stride, extra, extra), BatchnormStats()
     first, last = plan.inputs["input"]
     frames = np.random.default_rng(0).normal(size=(last - first + 1 + 9 * stride, 4, 5)).astype("f4")
-    expected = TorchNetwork(network).run(plan, inputs_for(plan, frames), stats)["output"].detach().numpy()
+    expected = TorchNetwork(network).run(plan, inputs_for(plan, frames), Extras(stats=stats))["output"].detach().numpy()
     stats.update(network)
     assert CompiledNetwork.of(make_plan(lower(network), stride, extra, extra)).run(frames)[0] == pytest.approx(
         expected, abs=2e-4

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,6 +40,12 @@ for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
     app.command(f"senone.cli.{_name}:{_name}", name=_name, help=_summary, sort_key=_order)
 
 
+def _is_xconfig(path: Path) -> bool:
+    from senone.io.text import read_lines
+
+    return any(re.match(r"input\s.*\bname\s*=", line) for _, line in read_lines(path))
+
+
 def _with_config(words: list[str]) -> list[str]:
     """Replace `--config FILE` by the file's options, except those that the command line gives too."""
     index = next((i for i, word in enumerate(words) if word.partition("=")[0] == "--config"), None)
@@ -48,6 +55,8 @@ def _with_config(words: list[str]) -> list[str]:
 
     attached = words[index].partition("=")[2]
     path, words = attached or words[index + 1], words[:index] + words[index + (1 if attached else 2) :]
+    if words[0] == "train" and _is_xconfig(Path(path)):
+        return _with_config([*words, f"--xconfig={path}"])
     known = {name: argument for argument in app[words[0]].assemble_argument_collection() for name in argument.names}
     given = {word.partition("=")[0] for word in words}
     for name, setting in read_config(Path(path)).items():
@@ -58,7 +67,7 @@ def _with_config(words: list[str]) -> list[str]:
         except CycloptsError:
             raise SenoneError(f"{flag(name)} can't be {setting.value!r}", setting.path, setting.line) from None
         words += [f"{flag(name)}={setting.value}"] if flag(name) not in given else []
-    return words
+    return _with_config(words)
 
 
 def _usage_message(error: CycloptsError) -> str:

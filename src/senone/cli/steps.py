@@ -38,10 +38,10 @@ def _help(name: str, step: Callable[..., None], kinds: Sequence[type[Options]]) 
             )
         return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
-    rows = {flag(key): shown(field.default) for kind in kinds for key, field in kind.model_fields.items()} | {
-        "--config": "FILE"
-    }
-    listed = "\n".join(f"  {option:32}{default}".rstrip() for option, default in rows.items())
+    fields = {field.alias or key: field for kind in kinds for key, field in kind.model_fields.items()}
+    rows = {flag(key): "(required)" if field.is_required() else shown(field.default) for key, field in fields.items()}
+    rows["--config"] = "FILE"
+    listed = "\n".join(f"  {option:31} {default}".rstrip() for option, default in rows.items())
     return f"Usage: {_usage(name, step)}\n\n{inspect.getdoc(step)}\n\nOptions, with their defaults:\n{listed}"
 
 
@@ -90,7 +90,7 @@ def steps(*words: str) -> int:
 
     given, positional = _split(
         list(words[1:]),
-        {key for key, field in kinds[0].model_fields.items() if isinstance(field.default, bool)},
+        {field.alias or key for key, field in kinds[0].model_fields.items() if isinstance(field.default, bool)},
     )
     placement = Placement.among(given)
     options = kinds[0].checked({key: value for key, value in given.items() if key not in Placement.model_fields})

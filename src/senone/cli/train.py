@@ -1,6 +1,8 @@
 from pathlib import Path
 from typing import Annotated
 
+from cyclopts import Parameter
+
 from senone.cli.common import Channel, Config, Flat, Jobs
 from senone.training import recipes
 
@@ -14,6 +16,7 @@ def train(
     lm: Path | None = None,
     lm_text: Path | None = None,
     strict_lexicon: bool = False,
+    from_model: Annotated[Path | None, Parameter(name="--from")] = None,
     options: Annotated[recipes.TrainOptions | None, Flat] = None,
     channel: Channel = None,
     overwrite: bool = False,
@@ -29,6 +32,7 @@ def train(
         lm: A language model in ARPA format. Without one, a trigram is made from the transcripts.
         lm_text: Sentences, one on each line, to make the language model from.
         strict_lexicon: Guess no pronunciations: words that the lexicon lacks count as the unknown word.
+        from_model: A chain model to fine-tune: senone's, Kaldi's or Vosk's. Its own lexicon serves by default.
         overwrite: Use the folder even if it holds something else, or a model that has been edited.
     """
     given = options.model_dump(exclude_unset=True) if options else {}
@@ -39,6 +43,7 @@ def train(
         lm=lm,
         lm_text=lm_text,
         strict_lexicon=strict_lexicon,
+        from_model=from_model,
         channel=channel,
         jobs=jobs,
         overwrite=overwrite,

@@ -1,11 +1,14 @@
 """Kaldi's data directories: `wav.scp`, and optionally `text`, `segments`, `utt2spk` and `spk2utt`."""
 
 import math
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from senone.corpus.corpus import Corpus, Recording, Utterance
 from senone.errors import SenoneError
 from senone.io.audio import AudioSource
+from senone.io.effects import AlteredSource, Effects
 from senone.io.tables import Location
 from senone.io.text import read_keyed, split_words
 
@@ -52,13 +55,20 @@ def read_segments(path: Path) -> dict[str, tuple[str, float, float | None, int |
     return segments
 
 
+def read_recordings(folder: Path, channel: int | None = None) -> dict[str, Recording]:
+    recordings = {}
+    for key, (number, entry) in read_keyed(folder / "wav.scp").items():
+        if not entry:
+            raise SenoneError(f"{key} has no file or command", folder / "wav.scp", number)
+        place, effects = Effects.peeled(entry)
+        kind = AudioSource if place == entry else partial(AlteredSource, effects=effects)
+        recordings[key] = Recording(key, kind(_locate(place, folder), channel=channel))
+    return recordings
+
+
 def read_data_dir(folder: Path, channel: int | None = None) -> Corpus:
     """Any order of lines will do. An utterance with no speaker is its own speaker."""
-    recordings = {}
-    for key, (number, place) in read_keyed(folder / "wav.scp").items():
-        if not place:
-            raise SenoneError(f"{key} has no file or command", folder / "wav.scp", number)
-        recordings[key] = Recording(key, AudioSource(_locate(place, folder), channel=channel))
+    recordings = read_recordings(folder, channel)
     texts = read_texts(folder / "text") if (folder / "text").exists() else {}
     speakers = read_speakers(folder)
     if (folder / "segments").exists():
@@ -75,7 +85,7 @@ def read_data_dir(folder: Path, channel: int | None = None) -> Corpus:
         else:
             recording = recordings[name]
             if own_channel is not None:
-                recording = Recording(name, AudioSource(recording.source.location, channel=own_channel))
+                recording = Recording(name, replace(recording.source, channel=own_channel))
             utterances.append(Utterance(key, speakers.get(key, key), recording, texts.get(key), start, end))
     return Corpus(utterances, skipped)
 

@@ -8,9 +8,11 @@ from senone.fst.compose import compose
 from senone.fst.fst import Fst, assemble, edge, from_columns
 from senone.fst.pairs import number_of, numbering
 from senone.graph.expansion import add_self_loops, expand_phones
+from senone.hmm.alignment import PhoneSpans
 from senone.hmm.phone_graph import PhoneGraph
 from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
+from senone.io.kaldi import Reader, Writer
 from senone.runtime.jit import helper, kernel
 
 
@@ -38,46 +40,57 @@ def normalization_graph(denominator: Fst, initial: np.ndarray) -> Fst:
 
 
 class Supervision(NamedTuple):
-    """An utterance's possible phones in their contexts, each with the output frames that it may take."""
+    """An utterance's possible phones in their contexts, at the times of its alignment. All are int32."""
 
     pdfs: np.ndarray
-    """int32 [phones, 2]: for the phone's first frame and for its others."""
-    windows: np.ndarray
-    """int32 [phones, 2]: its earliest frame, and one past its latest."""
+    """[phones, 2]: for the phone's first frame and for its others."""
+    times: np.ndarray
+    """[phones, 2]: its earliest frame, and one past its latest."""
     offsets: np.ndarray
     followers: np.ndarray
     """Phone i can be followed by `followers[offsets[i] : offsets[i + 1]]`. A last range holds those that come first."""
-    num_frames: int
+    bounds: np.ndarray
+    """Of the phones on the best path."""
 
     @classmethod
-    def of(
-        cls, phones: PhoneGraph, num_inputs: int, tree: Tree, subsampling: int, left: float, right: float
-    ) -> "Supervision | None":
-        """From phones that are stretched over `num_inputs` frames, each allowed `left` frames early and `right` late.
-
-        None where even the best path has more phones than there are output frames.
-        """
-        total, best = -(-num_inputs // subsampling), phones.best
-        tight = best.rescaled(total)
-        if tight is None:
-            return None
+    def of(cls, phones: PhoneGraph, tree: Tree) -> "Supervision":
         arcs, contexts, followers = phones.in_context(tree.width, tree.centre)
-        times = phones.arcs[arcs, 3:]
-        loose = np.ceil((np.rint(times * (num_inputs / best.bounds[-1])) + np.array([-left, right])) / subsampling)
-        needed = np.rint(np.interp(times, best.bounds, tight.bounds))  # so that the best path always fits
-        windows = np.column_stack([np.minimum(loose, needed)[:, 0], np.maximum(loose, needed)[:, 1]])
         pdfs = tree.pdfs(contexts, np.tile(np.arange(2, dtype=np.int32), (len(arcs), 1)))
         offsets, listed = np.cumsum([0, *map(len, followers)]), np.concatenate(followers)
-        return cls(
-            pdfs, windows.clip(0, total).astype(np.int32), offsets.astype(np.int32), listed.astype(np.int32), total
-        )
+        return cls(*(part.astype(np.int32) for part in (pdfs, phones.arcs[arcs, 3:], offsets, listed, phones.best.bounds)))
+
+    @classmethod
+    def read(cls, reader: Reader) -> "Supervision":
+        pdfs, times, *others = (reader.integers() for _ in cls._fields)
+        return cls(pdfs.reshape(-1, 2), times.reshape(-1, 2), *others)
+
+    def write(self, out: Writer) -> None:
+        for part in self:
+            out.integers(part.ravel())
+
+    @property
+    def fewest_frames(self) -> int:
+        return len(self.bounds) - 1
+
+    def stretched(self, num_inputs: int, subsampling: int, left: float, right: float) -> "Supervision":
+        """At the output's frames, for `num_inputs` input frames. Phones may be `left` of those early and `right` late.
+
+        There must be `fewest_frames` output frames.
+        """
+        total, length = -(-num_inputs // subsampling), self.bounds[-1]
+        tight = PhoneSpans(self.bounds[1:], self.bounds).rescaled(total)
+        assert tight is not None
+        loose = np.ceil((np.rint(self.times * (num_inputs / length)) + np.array([-left, right])) / subsampling)
+        needed = np.rint(np.interp(self.times, self.bounds, tight.bounds))  # so that the best path always fits
+        windows = np.column_stack([np.minimum(loose, needed)[:, 0], np.maximum(loose, needed)[:, 1]])
+        return self._replace(times=windows.clip(0, total).astype(np.int32), bounds=tight.bounds)
 
     def numerator(self, first: int, count: int, normalization: Fst) -> Fst:
         """The paths through `count` frames from `first`, weighted as in the denominator, with states in order of time.
 
         They are some of the denominator's paths, each once, so the objective is never above zero.
         """
-        return compose(normalization, _unroll(*self, first, first + count))
+        return compose(normalization, _unroll(*self[:4], int(self.bounds[-1]), first, first + count))
 
 
 @helper

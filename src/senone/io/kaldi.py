@@ -170,6 +170,14 @@ class Reader:
         quantiles = compressed.uniform(self.view("<u2", columns, 4), low, span)
         return compressed.by_quantiles(self.view("u1", columns, rows), quantiles)
 
+    def skip_array(self) -> None:
+        """Go past a vector or matrix without decompressing it."""
+        if not (self.binary and self.accept("CM")):
+            self.stored_array()
+            return
+        _, _, rows, columns = self.unpack("ffii")
+        self.view("u1", columns, rows + 8)
+
     def num_rows(self) -> int:
         if self.binary and self.peek().startswith("CM"):
             self.token()
@@ -243,7 +251,7 @@ class Writer:
         return self.raw(letter.encode()) if self.binary else self.token(letter)
 
     def integers(self, values: Iterable[int] | np.ndarray, width: int = 1) -> Self:
-        rows = np.array(list(values), "<i4").reshape(-1, width)
+        rows = np.array(values if isinstance(values, np.ndarray) else list(values), "<i4").reshape(-1, width)
         if self.binary:
             return self.integer(len(rows)).raw(rows.tobytes())
         return self.token("[", *(",".join(map(str, row)) for row in rows.tolist()), "]").newline()

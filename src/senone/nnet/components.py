@@ -55,7 +55,7 @@ def lowers(*kinds: str) -> Callable[[Lowering], Lowering]:
     return register
 
 
-@lowers("NoOp", "ClipGradient", "GeneralDropout", "SpecAugmentTimeMask", "AdditiveNoise")
+@lowers("NoOp", "ClipGradient", "AdditiveNoise")
 def _identity(site: Site, x: Signal) -> Signal:
     return x
 
@@ -73,7 +73,7 @@ _NONLINEARITIES = {
 def _nonlinearity(site: Site, x: Signal) -> Signal:
     site.build.expect(x, site["Dim"])
     kind = _NONLINEARITIES[site.component.kind]
-    y = site.build.unary(kind, x)
+    y = site.build.unary(kind, x, repair=site.get("SelfRepairScale", 0), block=site.get("BlockDim", site["Dim"]))
     return site.build.unary("floor", y, value=SMALLEST_PROBABILITY) if kind == "softmax" else y
 
 
@@ -133,10 +133,33 @@ def _per_element(site: Site, x: Signal) -> Signal:
     return x
 
 
+def _masked(site: Site, x: Signal, style: str, proportion: float, size: int = 0) -> Signal:
+    if not site.build.training:
+        return x
+    return site.build.unary("dropout", x, name=site.name, style=style, proportion=proportion, size=size)
+
+
 @lowers("Dropout")
 def _dropout(site: Site, x: Signal) -> Signal:
-    """Its mean. nnet2's kind, which has a scale, keeps that at 1."""
-    return x if "DropoutScale" in site.component.fields else site.build.scale(x, 1 - site["DropoutProportion"])
+    """Its mean is that of the stored proportion, whatever a schedule says. nnet2's kind keeps its mean at 1."""
+    if "DropoutScale" in site.component.fields:
+        return x
+    masked = _masked(site, x, "frames" if site.get("DropoutPerFrame") else "elements", site["DropoutProportion"])
+    return site.build.scale(masked, 1 - site["DropoutProportion"])
+
+
+@lowers("GeneralDropout")
+def _general_dropout(site: Site, x: Signal) -> Signal:
+    if band := site.get("SpecAugmentMaxProportion"):
+        return _masked(site, x, "band", band, site["BlockDim"])
+    style = "continuous" if "Continuous" in site.component.fields else "columns"
+    return _masked(site, x, style, site["DropoutProportion"], site["BlockDim"])
+
+
+@lowers("SpecAugmentTimeMask")
+def _time_mask(site: Site, x: Signal) -> Signal:
+    share = site["ZeroedProportion"]
+    return _masked(site, x, "stretches", share, site["TimeMaskMaxFrames"]) if share else x
 
 
 @lowers("DropoutMask")
@@ -149,7 +172,9 @@ def _dropout_mask(site: Site, x: Signal) -> Signal:
 def _truncation(site: Site, x: Signal) -> Signal:
     scale = site.get("Scale", 1.0)
     if site.build.training:
-        return site.build.unary("truncate", x, scale=scale, threshold=site["ClippingThreshold"])
+        limits = {"clipping": site["ClippingThreshold"], "zeroing": site["ZeroingThreshold"]}
+        intervals = {"interval": site["ZeroingInterval"], "recurrence": site["RecurrenceInterval"]}
+        return site.build.unary("truncate", x, scale=scale, **limits, **intervals)
     return [part for whole in x for part in site.build.scale([whole], scale)]
 
 
@@ -157,10 +182,7 @@ def _truncation(site: Site, x: Signal) -> Signal:
 def _batchnorm(site: Site, x: Signal) -> Signal:
     build, epsilon, target = site.build, site["Epsilon"], site["TargetRms"]
     if build.training:
-        normalised = site.in_blocks(
-            x, site["BlockDim"], lambda x: build.unary("batchnorm", x, name=site.name, epsilon=epsilon)
-        )
-        return build.scale(normalised, target)
+        return build.unary("batchnorm", x, name=site.name, epsilon=epsilon, target=target, block=site["BlockDim"])
     mean, variance = (np.tile(site[name], build.dim(x) // site["BlockDim"]) for name in ("StatsMean", "StatsVar"))
     scale = target / np.sqrt(variance.clip(0) + epsilon)
     return build.offset(build.scale(x, fixed(scale)), fixed(-mean * scale))

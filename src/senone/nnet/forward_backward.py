@@ -42,10 +42,12 @@ class Denominator(NamedTuple):
         arcs = graph.arcs
         if not len(arcs) or arcs["ilabel"].min() == 0:
             raise SenoneError("a denominator graph must have arcs, and no epsilons")
-        order = np.lexsort((arcs["ilabel"], arcs["target"]))
-        keys = np.column_stack([arcs["target"], arcs["ilabel"] - 1])[order]
-        ends = np.flatnonzero(np.append((keys[1:] != keys[:-1]).any(axis=1), True)) + 1
-        bundles = np.column_stack([keys[ends - 1], ends]).astype(np.int32)
+        # Bundles of one size go together, so that the processor foresees where each one's loop ends.
+        _, bundle, sizes = np.unique(arcs[["target", "ilabel"]], return_inverse=True, return_counts=True)
+        order = np.lexsort((bundle, sizes[bundle]))
+        ends = np.append(np.flatnonzero(np.diff(bundle[order])) + 1, len(arcs))
+        last = arcs[order[ends - 1]]
+        bundles = np.column_stack([last["target"], last["ilabel"] - 1, ends]).astype(np.int32)
         probabilities = np.exp(-arcs["weight"][order])
         return cls(
             initial_probabilities(graph),
@@ -81,10 +83,18 @@ def denominator(
     log_probs = np.zeros(len(lengths))
     for first in range(0, len(lengths), WIDTH):
         group = lengths[first : first + WIDTH]
-        totals = _denominator(graph, scores, first, group, np.float32(leak), posteriors)[:, : len(group)]
+        work = _lanes(group.max() + 3, len(graph.initial)), _lanes(group.max() + 1, graph.num_pdfs)
+        totals = _denominator(graph, scores, first, group, np.float32(leak), posteriors, *work)[:, : len(group)]
         counted = np.arange(len(totals))[:, None] <= group
         log_probs[first : first + WIDTH] = (np.log(totals, dtype=float) * counted).sum(axis=0) + np.log1p(leak)
     return log_probs * (lengths > 0), posteriors
+
+
+def _lanes(frames: int, count: int) -> np.ndarray:
+    """Zeros [frames, count, WIDTH], of which no row lies across two cache lines."""
+    flat = np.zeros((frames * count + 1) * WIDTH, np.float32)
+    first = -flat.ctypes.data // flat.itemsize % WIDTH
+    return flat[first : first + frames * count * WIDTH].reshape(frames, count, WIDTH)
 
 
 @helper
@@ -101,20 +111,21 @@ def _denominator(
     lengths: np.ndarray,
     leak: float,
     posteriors: np.ndarray,
+    alphas: np.ndarray,
+    x: np.ndarray,
 ) -> np.ndarray:
-    """Fills `posteriors` for the sequences from `first`. Returns what the alphas were divided by."""
+    """Fills `posteriors` for the sequences from `first`. Returns what the alphas were divided by.
+
+    `alphas` and `x` are zeros to work in. They have two rows more than they need for the betas, and one for occupancies.
+    """
     initial, bundles, sources, probabilities, num_pdfs = graph
-    frames, states = 0, len(initial)
-    for length in lengths:
-        frames = max(frames, length)
-    x = np.zeros((frames, num_pdfs, WIDTH), np.float32)
-    alphas = np.empty((frames + 1, states, WIDTH), np.float32)
+    frames, states = len(x) - 1, len(initial)
     totals = np.empty((frames + 1, WIDTH), np.float32)
 
     for t in range(frames + 1):
         alpha, total = alphas[t], lanes.splat(0)
-        for state in range(states):
-            store(alpha, state * WIDTH, 0 if t else initial[state])
+        for state in range(0 if t else states):
+            store(alpha, state * WIDTH, initial[state])
         if t:
             before, emitted, arc = alphas[t - 1], x[t - 1], 0
             for lane in range(len(lengths)):
@@ -131,9 +142,11 @@ def _denominator(
                 while arc < bundles[bundle, 2]:
                     flow += probabilities[np.uint32(arc)] * load(before, sources[np.uint32(arc)] * WIDTH)
                     arc += 1
-                store(alpha, target, load(alpha, target) + flow * load(emitted, bundles[bundle, 1] * WIDTH))
-        for state in range(states):
-            total += load(alpha, state * WIDTH)
+                flow = flow * load(emitted, bundles[bundle, 1] * WIDTH)
+                store(alpha, target, load(alpha, target) + flow)
+                total += flow
+        else:
+            total += initial.sum()
         store(totals, t * WIDTH, total)
         share = 1.0 / total
         for state in range(states):
@@ -144,8 +157,7 @@ def _denominator(
             )
 
     # beta is the derivative of the log-probability by the stored alphas, so alpha . beta is 1 at every frame.
-    beta, earlier = np.zeros((states, WIDTH), np.float32), np.empty((states, WIDTH), np.float32)
-    occupancy, ending = np.empty((num_pdfs, WIDTH), np.float32), np.zeros(WIDTH, np.float32)
+    beta, earlier, occupancy, ending = alphas[-1], alphas[-2], x[-1], np.zeros(WIDTH, np.float32)
     for t in range(frames, 0, -1):
         for lane in range(len(lengths)):
             ending[lane] = 1 / (1 + leak) if lengths[lane] == t else 0
@@ -181,33 +193,49 @@ def _log_add(a: float, b: float) -> float:
 
 
 @kernel
-def numerator(graph: Fst, scores: np.ndarray, sequence: int, posteriors: np.ndarray) -> tuple[float, int]:
-    """One sequence's log-probability and length. Its posteriors are added to `posteriors`.
+def state_times(graph: Fst, frames: int, num_pdfs: int) -> tuple[np.ndarray, int]:
+    """The frame of each of a numerator's states (-1 where no path leads), and its length.
 
     Every arc must lead to a later state, one frame on. The length is 0 if no path ends, and -1 if the graph does
-    not fit `scores`.
+    not fit scores of this shape.
     """
-    states, never = len(graph.finals), -1e30
-    alpha, beta, time = np.full(states, never), np.full(states, never), np.zeros(states, np.int64)
-    alpha[graph.start] = 0
-    total, length = never, 0
-    for state in range(states):
-        if graph.finals[state] < np.inf and alpha[state] > never:
-            total, length = _log_add(total, alpha[state] - graph.finals[state]), time[state]
-        for index in range(graph.offsets[state], graph.offsets[state + 1]):
+    time, length = np.full(len(graph.finals), -1, np.int32), 0
+    if len(time):
+        time[graph.start] = 0
+    for state in range(len(time)):
+        if graph.finals[state] < np.inf:
+            length = max(length, time[state])
+        for index in range(graph.offsets[state], graph.offsets[state + 1] if time[state] >= 0 else 0):
             arc = graph.arcs[index]
-            if arc.target <= state or time[state] >= len(scores) or not 0 < arc.ilabel <= scores.shape[2]:
-                return 0.0, -1
+            if arc.target <= state or time[state] >= frames or not 0 < arc.ilabel <= num_pdfs:
+                return time, -1
             time[arc.target] = time[state] + 1
+    return time, length
+
+
+@kernel
+def numerator(graph: Fst, scores: np.ndarray, sequence: int, posteriors: np.ndarray) -> tuple[float, int]:
+    """One sequence's log-probability, and its length as `state_times` gives it. Adds its posteriors to `posteriors`."""
+    time, length = state_times(graph, len(scores), scores.shape[2])
+    if length <= 0:
+        return 0.0, length
+    states, never = len(graph.finals), -1e30
+    alpha, beta, total = np.full(states, never), np.full(states, never), never
+    alpha[graph.start] = 0
+    for state in range(states):
+        if graph.finals[state] < np.inf and time[state] >= 0:
+            total = _log_add(total, alpha[state] - graph.finals[state])
+        for index in range(graph.offsets[state], graph.offsets[state + 1] if time[state] >= 0 else 0):
+            arc = graph.arcs[index]
             step = scores[time[state], sequence, arc.ilabel - 1] - arc.weight
             alpha[arc.target] = _log_add(alpha[arc.target], alpha[state] + step)
-    for state in range(states - 1 if length else -1, -1, -1):
+    for state in range(states - 1, -1, -1):
         beta[state] = max(-graph.finals[state], never)
-        for index in range(graph.offsets[state], graph.offsets[state + 1]):
+        for index in range(graph.offsets[state], graph.offsets[state + 1] if time[state] >= 0 else 0):
             arc = graph.arcs[index]
             if beta[arc.target] > never:
                 onward = scores[time[state], sequence, arc.ilabel - 1] - arc.weight + beta[arc.target]
                 beta[state] = _log_add(beta[state], onward)
                 if alpha[state] + onward > total - 20:
                     posteriors[time[state], sequence, arc.ilabel - 1] += np.exp(alpha[state] + onward - total)
-    return total if length else 0.0, length
+    return total, length

@@ -32,10 +32,11 @@ def fixed_affine(matrix: np.ndarray) -> Component:
     )
 
 
-def affine(head: dict[str, Any], matrix: np.ndarray, bias: np.ndarray) -> Component:
-    ranks = dict(zip(("RankIn", "RankOut"), _ranks(matrix), strict=True))
-    fields = head | {"LinearParams": matrix, "BiasParams": bias} | ranks | _PRECONDITIONING
-    return Component("NaturalGradientAffineComponent", fields)
+def affine(head: dict[str, Any], matrix: np.ndarray, bias: np.ndarray, orthonormal: float = 0) -> Component:
+    fields = head | {"LinearParams": matrix, "BiasParams": bias}
+    fields |= dict(zip(("RankIn", "RankOut"), _ranks(matrix), strict=True))
+    fields |= {"OrthonormalConstraint": orthonormal} if orthonormal else {}
+    return Component("NaturalGradientAffineComponent", fields | _PRECONDITIONING)
 
 
 def linear(head: dict[str, Any], matrix: np.ndarray, orthonormal: float = 0) -> Component:
@@ -44,31 +45,60 @@ def linear(head: dict[str, Any], matrix: np.ndarray, orthonormal: float = 0) -> 
     return Component("LinearComponent", fields)
 
 
-def nonlinearity(kind: str, dim: int, self_repair_scale: float = 0) -> Component:
-    fields = {"Dim": dim, "ValueAvg": _EMPTY, "DerivAvg": _EMPTY, "Count": 0.0, "OderivRms": _EMPTY}
+def tdnn(
+    head: dict[str, Any], offsets: list[int], matrix: np.ndarray, bias: np.ndarray, orthonormal: float = 0
+) -> Component:
+    fields = head | {"TimeOffsets": np.array(offsets, np.int32), "LinearParams": matrix, "BiasParams": bias}
+    fields |= {"OrthonormalConstraint": orthonormal, "UseNaturalGradient": True, "NumSamplesHistory": 2000.0}
+    return Component("TdnnComponent", fields | {"AlphaInOut": (4.0, 4.0), "RankInOut": _ranks(matrix)})
+
+
+def convolution(
+    head: dict[str, Any], shape: dict[str, int], offsets: list[tuple[int, int]], required: list[int], matrix: np.ndarray
+) -> Component:
+    """`offsets` are in time and in height, and the matrix has all input filters for each in turn."""
+    fields = head | {"Model": None, "ConvolutionModel": None} | shape
+    fields |= {"Offsets": np.array(offsets, np.int32), "RequiredTimeOffsets": np.array(required, np.int32)}
+    fields |= {"/ConvolutionModel": None, "LinearParams": matrix, "BiasParams": np.zeros(len(matrix), np.float32)}
+    fields |= {"MaxMemoryMb": 200.0, "UseNaturalGradient": True, "NumMinibatchesHistory": 4.0, "AlphaInOut": (4.0, 4.0)}
+    ranks = tuple(min(80, (size + 1) // 2) for size in matrix.shape[::-1])
+    return Component("TimeHeightConvolutionComponent", fields | {"RankInOut": ranks})
+
+
+def nonlinearity(kind: str, dim: int, self_repair_scale: float = 0, block: int = 0) -> Component:
+    fields: dict[str, Any] = {"Dim": dim} | ({"BlockDim": block} if 0 < block < dim else {})
+    fields |= {"ValueAvg": _EMPTY, "DerivAvg": _EMPTY, "Count": 0.0, "OderivRms": _EMPTY}
     fields |= {"OderivCount": 0.0, "NumDimsSelfRepaired": 0.0, "NumDimsProcessed": 0.0}
     return Component(kind, fields | ({"SelfRepairScale": self_repair_scale} if self_repair_scale else {}))
 
 
-def batchnorm(dim: int, target_rms: float = 1) -> Component:
-    fields = {
-        "Dim": dim,
-        "BlockDim": dim,
-        "Epsilon": 0.001,
-        "TargetRms": target_rms,
-        "TestMode": False,
-        "Count": 1.0,
-    }
-    stats = {"StatsMean": np.zeros(dim, np.float32), "StatsVar": np.ones(dim, np.float32)}
+def batchnorm(dim: int, target_rms: float = 1, block: int = 0) -> Component:
+    block = block or dim
+    fields = {"Dim": dim, "BlockDim": block, "Epsilon": 0.001, "TargetRms": target_rms, "TestMode": False, "Count": 1.0}
+    stats = {"StatsMean": np.zeros(block, np.float32), "StatsVar": np.ones(block, np.float32)}
     return Component("BatchNormComponent", fields | stats)
+
+
+def no_op(dim: int) -> Component:
+    return Component("NoOpComponent", {"Dim": dim, "BackpropScale": 1.0})
+
+
+def dropout(dim: int, proportion: float) -> Component:
+    fields = {"Dim": dim, "DropoutProportion": proportion, "DropoutPerFrame": False, "TestMode": False}
+    return Component("DropoutComponent", fields)
+
+
+def dropout_by_column(dim: int, proportion: float, continuous: bool = False) -> Component:
+    fields = {"Dim": dim, "BlockDim": dim, "TimePeriod": 0, "DropoutProportion": proportion}
+    return Component("GeneralDropoutComponent", fields | ({"Continuous": None} if continuous else {}))
 
 
 def renorm(dim: int, target_rms: float = 1) -> Component:
     return Component("NormalizeComponent", {"InputDim": dim, "TargetRms": target_rms, "AddLogStddev": False})
 
 
-def scale_and_offset(head: dict[str, Any], dim: int) -> Component:
-    fields = {"Dim": dim, "Scales": np.ones(dim, np.float32), "Offsets": np.zeros(dim, np.float32)}
+def scale_and_offset(head: dict[str, Any], dim: int, block: int = 0) -> Component:
+    fields = {"Dim": dim, "Scales": np.ones(block or dim, np.float32), "Offsets": np.zeros(block or dim, np.float32)}
     return Component("ScaleAndOffsetComponent", head | fields | {"UseNaturalGradient": True, "Rank": 20})
 
 

@@ -11,12 +11,12 @@ from senone.errors import SenoneError
 from senone.nnet import initial
 from senone.nnet.descriptors import Descriptor, call
 from senone.nnet.initial import learning, normal
-from senone.nnet.network import Network
+from senone.nnet.network import Component, Network
 from senone.options import Options
 
-_WIDEST = 1 << 16
+WIDEST = 1 << 16
 _NONLINEARITIES = {"relu": "RectifiedLinearComponent", "sigmoid": "SigmoidComponent", "tanh": "TanhComponent"}
-BASIC_STEPS = (*_NONLINEARITIES, "batchnorm", "renorm")
+STEPS = (*_NONLINEARITIES, "batchnorm", "renorm", "so", "dropout")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,13 @@ class Place:
     def matrix(self, rows: int, columns: int, scale: float = 1) -> np.ndarray:
         return normal(self.rng, scale / np.sqrt(columns), rows, columns)
 
+    def add_in_turn(self, layer: str, steps: dict[str, Component]) -> str:
+        """Add components that each read the one before. Returns the last one's node."""
+        node = self.source
+        for step, component in steps.items():
+            node = self.network.add(f"{layer}.{step}", component, node)
+        return str(node)
+
 
 class Layer(Options):
     name: str = Field(pattern=r"^[A-Za-z_][\w.-]*$")
@@ -43,7 +50,7 @@ class Layer(Options):
 
 
 class InputLayer(Layer):
-    dim: int = Field(gt=0, le=_WIDEST)
+    dim: int = Field(gt=0, le=WIDEST)
 
     def add_to(self, place: Place) -> tuple[str, int]:
         return place.network.add_node("input-node", self.name, dim=self.dim), self.dim
@@ -52,7 +59,7 @@ class InputLayer(Layer):
 class FixedAffineLayer(Layer):
     """It starts as the identity. Training puts an LDA-like transform there."""
 
-    dim: int | None = Field(None, gt=0, le=_WIDEST)
+    dim: int | None = Field(None, gt=0, le=WIDEST)
     affine_transform_file: str = ""
     delay: int = 0
     """Shifts only the labels of the statistics for that transform."""
@@ -71,32 +78,84 @@ class TrainedLayer(Layer):
         return learning(self.max_change, self.l2_regularize, self.learning_rate_factor)
 
 
-class BasicLayer(TrainedLayer):
-    """An affine transform, then the steps in the type's name: `relu-batchnorm-layer`, `tanh-layer` and so on."""
+class SteppedLayer(TrainedLayer):
+    """A layer whose type names its steps."""
 
-    dim: int | None = Field(None, gt=0, le=_WIDEST)
-    bias_stddev: float = Field(1, ge=0)
     self_repair_scale: float = Field(1e-5, ge=0)
     target_rms: float = Field(1, gt=0)
+    dropout_proportion: float = Field(0.5, ge=0, lt=1)
+    dropout_per_dim: bool = False
+    dropout_per_dim_continuous: bool = False
+
+    def step(self, step: str, dim: int, block: int = 0) -> Component:
+        """A convolution's steps treat each `block` of filters alike."""
+        match step:
+            case "batchnorm":
+                return initial.batchnorm(dim, self.target_rms, block)
+            case "renorm":
+                return initial.renorm(dim, self.target_rms)
+            case "so":
+                return initial.scale_and_offset(learning(0.5), dim, block)
+            case "dropout" if self.dropout_per_dim or self.dropout_per_dim_continuous:
+                return initial.dropout_by_column(dim, self.dropout_proportion, self.dropout_per_dim_continuous)
+            case "dropout":
+                return initial.dropout(dim, self.dropout_proportion)
+        return initial.nonlinearity(_NONLINEARITIES[step], dim, self.self_repair_scale, block)
+
+
+class BasicLayer(SteppedLayer):
+    """An affine transform, then the steps in the type's name: `relu-batchnorm-layer`, `tanh-layer` and so on."""
+
+    dim: int | None = Field(None, gt=0, le=WIDEST)
+    bottleneck_dim: int | None = Field(None, gt=0, le=WIDEST)
+    bias_stddev: float = Field(1, ge=0)
 
     def add_to(self, place: Place) -> tuple[str, int]:
-        dim = self.dim or place.dim
-        affine = initial.affine(self.head(), place.matrix(dim, place.dim), normal(place.rng, self.bias_stddev, dim))
-        node = place.network.add(f"{self.name}.affine", affine, place.source)
-        for step in place.kind.split("-")[:-1]:
-            if step in _NONLINEARITIES:
-                component = initial.nonlinearity(_NONLINEARITIES[step], dim, self.self_repair_scale)
-            else:
-                component = (initial.batchnorm if step == "batchnorm" else initial.renorm)(dim, self.target_rms)
-            node = place.network.add(f"{self.name}.{step}", component, node)
-        return node, dim
+        dim, narrow, steps = self.dim or place.dim, self.bottleneck_dim, {}
+        if narrow:
+            steps["linear"] = initial.linear(self.head(), place.matrix(narrow, place.dim), orthonormal=1)
+        matrix = place.matrix(dim, narrow or place.dim)
+        steps["affine"] = initial.affine(self.head(), matrix, normal(place.rng, self.bias_stddev, dim))
+        steps |= {step: self.step(step, dim) for step in place.kind.split("-")[:-1] if step != "affine"}
+        return place.add_in_turn(self.name, steps), dim
+
+
+class MatrixComponent(TrainedLayer):
+    """`linear-component`, or with a bias `affine-component`."""
+
+    dim: int = Field(gt=0, le=WIDEST)
+    orthonormal_constraint: float = 0
+
+    def add_to(self, place: Place) -> tuple[str, int]:
+        matrix, constraint = place.matrix(self.dim, place.dim), self.orthonormal_constraint
+        if place.kind == "linear-component":
+            component = initial.linear(self.head(), matrix, constraint)
+        else:
+            component = initial.affine(self.head(), matrix, np.zeros(self.dim, np.float32), constraint)
+        return place.network.add(self.name, component, place.source), self.dim
+
+
+class NormComponent(Layer):
+    """`batchnorm-component` or `renorm-component`."""
+
+    target_rms: float = Field(1, gt=0)
+    include_in_init: bool = False
+
+    def add_to(self, place: Place) -> tuple[str, int]:
+        make = initial.renorm if place.kind == "renorm-component" else initial.batchnorm
+        return place.network.add(self.name, make(place.dim, self.target_rms), place.source), place.dim
+
+
+class NoOpComponent(Layer):
+    def add_to(self, place: Place) -> tuple[str, int]:
+        return place.network.add(self.name, initial.no_op(place.dim), place.source), place.dim
 
 
 class LstmbLayer(Layer):
     """An LSTM whose four gates read its input and its last output through one bottleneck."""
 
-    cell_dim: int | None = Field(None, gt=0, le=_WIDEST)
-    bottleneck_dim: int = Field(gt=0, le=_WIDEST)
+    cell_dim: int | None = Field(None, gt=0, le=WIDEST)
+    bottleneck_dim: int = Field(gt=0, le=WIDEST)
     delay: int = -1
     decay_time: float = -1
     """If positive, the state fades over about this many frames."""
@@ -134,8 +193,8 @@ class LstmbLayer(Layer):
 
 
 class OutputLayer(TrainedLayer):
-    dim: int = Field(gt=0, le=_WIDEST)
-    bottleneck_dim: int | None = Field(None, gt=0, le=_WIDEST)
+    dim: int = Field(gt=0, le=WIDEST)
+    bottleneck_dim: int | None = Field(None, gt=0, le=WIDEST)
     orthonormal_constraint: float = 1
     include_log_softmax: bool = True
     objective_type: Literal["linear"] = "linear"
@@ -161,16 +220,3 @@ class OutputLayer(TrainedLayer):
         delayed = call("Offset", node, self.output_delay) if self.output_delay else node
         network.add_node("output-node", self.name, input=delayed, objective=self.objective_type)
         return node, self.dim
-
-
-def layer_class(kind: str) -> type[Layer]:
-    named: dict[str, type[Layer]] = {
-        "input": InputLayer,
-        "fixed-affine-layer": FixedAffineLayer,
-        "lstmb-layer": LstmbLayer,
-        "output-layer": OutputLayer,
-    }
-    *steps, last = kind.split("-")
-    if kind not in named and not (steps and last == "layer" and set(steps) <= set(BASIC_STEPS)):
-        raise SenoneError(f"the layer type {kind} is not supported")
-    return named.get(kind, BasicLayer)

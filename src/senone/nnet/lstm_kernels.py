@@ -67,12 +67,13 @@ def backward(
 
 
 @summing_kernel
-def add_clipped(gradient: np.ndarray, scale: float, threshold: float, total: np.ndarray) -> None:
-    """Add `scale` times each row of `gradient` to `total`, shrunk where its norm would pass `threshold`."""
+def add_clipped(gradient: np.ndarray, scale: float, clipping: float, zeroing: float, total: np.ndarray) -> None:
+    """Add `scale` times each row of `gradient` to `total`: at a norm of at most `clipping`, and not if over `zeroing`."""
     for row in range(len(gradient)):
         square = np.float32(0)
         for k in range(gradient.shape[1]):
             square += gradient[row, k] * gradient[row, k]
-        factor = np.float32(min(scale, threshold / np.sqrt(square + 1e-30)) if threshold > 0 else scale)
+        norm = scale * np.sqrt(square + 1e-30)
+        factor = np.float32(0 if norm > zeroing else scale * min(clipping / norm, 1))
         for k in range(gradient.shape[1]):
             total[row, k] += factor * gradient[row, k]

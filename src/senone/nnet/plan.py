@@ -54,6 +54,7 @@ class Stage:
     lags: dict[int, int]
     """For each recall in a loop: how many of the loop's steps back it reads."""
     backwards: bool
+    span: Span
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def make_plan(program: Program, stride: int = 1, extra_left: int = 0, extra_righ
         span, delays = spans[group[0]], _delays(ops, group)
         taps = {ref: tap(ref, span) for ref in _outer_refs(ops, group)}
         lags = {member: abs(delay) // span.stride for member, delay in delays.items()}
-        stages.append(Stage(group, taps, lags, any(delay > 0 for delay in delays.values())))
+        stages.append(Stage(group, taps, lags, any(delay > 0 for delay in delays.values()), span))
     inputs = {ops[m].args["name"]: (spans[m].first, spans[m].last) for m in sorted(spans) if ops[m].kind == "input"}
     outputs = {name: tap(ref, outside) for name, ref in program.outputs.items()}
     return Plan(ops, stages, inputs, outputs, {op: count for op, count in kept.items() if count}, stride, given)

@@ -16,8 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senone.nnet.primitives import Op
-from senone.nnet.torch_backend import TorchNetwork
+from senone.nnet.functions import Read
+from senone.nnet.primitives import Weights
+from senone.nnet.torch_backend import Extras, TorchNetwork
 from senone.runtime.jit import lean_helper, summing_kernel
 from senone.runtime.lanes import WIDTH, load, store
 
@@ -113,28 +114,10 @@ class _Preconditioned(torch.autograd.Function):
 class PreconditionedNetwork(TorchNetwork):
     """Its affine layers' gradients come out preconditioned, by the settings in their components."""
 
-    def linear(self, op: Op, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
-        fields = self.network.components[op.weights.key[0]].fields if op.weights and op.weights.key else {}
+    def linear(self, weights: Weights, reads: list[Read], bias: Tensor | None, extras: Extras) -> Tensor:
+        fields = self.network.components[weights.key[0]].fields if weights.key else {}
         if "Alpha" not in fields:
-            return super().linear(op, x, matrix, bias)
-        return _Preconditioned.apply(
-            x,
-            matrix,
-            bias,
-            fields["Alpha"],
-            fields["MaxChange"] / max(fields["LearningRate"], np.finfo("f").tiny),
-        )
-
-
-@dataclass
-class Sgd:
-    """One parameter's optimiser."""
-
-    parameter: Tensor
-    rate: float
-
-    def __post_init__(self) -> None:
-        self.state: list[Tensor] = []
-
-    def step(self, gradient: Tensor, schedule: float, number: int) -> None:
-        self.parameter.sub_(gradient, alpha=self.rate * schedule)
+            return super().linear(weights, reads, bias, extras)
+        x = torch.cat([read.tensor for read in reads], 2) if len(reads) > 1 else reads[0].tensor
+        limit = fields["MaxChange"] / max(fields["LearningRate"], np.finfo("f").tiny)
+        return _Preconditioned.apply(x, self.tensor(weights), bias, fields["Alpha"], limit)

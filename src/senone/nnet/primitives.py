@@ -10,7 +10,8 @@ references between them.
     add, mul, sum             two values; the sum over the last axis
     relu, tanh, sigmoid, softmax, log_softmax, log, abs, power, floor
 
-Only in training: batchnorm (by the batch's statistics), truncate (of gradients), lstm (a fused cell).
+Only in training: batchnorm (by the batch's statistics), dropout, truncate (of gradients), lstm (a fused cell), and
+those of `fusion.py`.
 """
 
 from dataclasses import dataclass, field, replace
@@ -49,8 +50,13 @@ class Weights:
     def value(self) -> np.ndarray:
         return self.array[self.index]
 
-    def columns(self, chosen: slice | np.ndarray) -> "Weights":
-        return replace(self, index=(slice(None), chosen))
+    def columns(self, chosen: np.ndarray) -> "Weights":
+        is_run = chosen[-1] - chosen[0] == len(chosen) - 1
+        return replace(self, index=(slice(None), slice(int(chosen[0]), int(chosen[-1]) + 1) if is_run else chosen))
+
+    @property
+    def first_column(self) -> int:
+        return int(np.arange(self.array.shape[1])[self.index[1]][0]) if isinstance(self.index, tuple) else 0
 
 
 def fixed(values: Any) -> Weights:

@@ -10,11 +10,39 @@ import numpy as np
 from senone.errors import SenoneError
 from senone.io.text import read_lines
 from senone.nnet.descriptors import Call, Descriptor, call, operands, parse_descriptor
-from senone.nnet.layers import InputLayer, Layer, Place, layer_class
+from senone.nnet import layers, tdnn_layers
+from senone.nnet.layers import InputLayer, Layer, Place
 from senone.nnet.network import Network, parse_line
 
 _FRAMES = re.compile(r"-?\d+")
 _LAYERS_BACK = re.compile(r"\[(-\d+)\]")
+_NAMED: dict[str, type[Layer]] = {
+    "input": InputLayer,
+    "output-layer": layers.OutputLayer,
+    "fixed-affine-layer": layers.FixedAffineLayer,
+    "affine-layer": layers.BasicLayer,
+    "lstmb-layer": layers.LstmbLayer,
+    "linear-component": layers.MatrixComponent,
+    "affine-component": layers.MatrixComponent,
+    "batchnorm-component": layers.NormComponent,
+    "renorm-component": layers.NormComponent,
+    "no-op-component": layers.NoOpComponent,
+    "tdnnf-layer": tdnn_layers.TdnnfLayer,
+    "prefinal-layer": tdnn_layers.PrefinalLayer,
+    "idct-layer": tdnn_layers.IdctLayer,
+    "spec-augment-layer": tdnn_layers.SpecAugmentLayer,
+    "combine-feature-maps-layer": tdnn_layers.CombineFeatureMapsLayer,
+    "delta-layer": tdnn_layers.DeltaLayer,
+}
+
+
+def layer_class(kind: str) -> type[Layer]:
+    *steps, last = kind.split("-")
+    if kind in _NAMED:
+        return _NAMED[kind]
+    if steps and last == "layer" and len(set(steps)) == len(steps) and set(steps) <= {"conv", *layers.STEPS}:
+        return tdnn_layers.ConvLayer if "conv" in steps else layers.BasicLayer
+    raise SenoneError(f"the layer type {kind} is not supported")
 
 
 @dataclass

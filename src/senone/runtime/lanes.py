@@ -22,6 +22,8 @@ Lanes = Any
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTS = ir.VectorType(ir.IntType(32), WIDTH)
+_HALVES = ir.VectorType(ir.IntType(16), WIDTH)
+_ZEROS = ir.Constant(_FLOATS, [0.0] * WIDTH)
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _LN2 = math.log(2)
 
@@ -54,19 +56,23 @@ def _widen(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _FLOATS.as_pointer())
+    vector = _HALVES if signature.args[0].dtype == types.int16 else _FLOATS
+    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
 
 
 def _is_floats(array: Any) -> bool:
-    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+    return isinstance(array, types.Array) and array.dtype in (types.float32, types.int16) and array.layout == "C"
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The lanes at flat position `index` of a contiguous float32 array."""
+    """The lanes at flat position `index` of a contiguous array of float32, or of int16 that holds bfloat16."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4)
+        stored = builder.load(_address(context, builder, signature, args), align=array.dtype.bitwidth // 8)
+        if array.dtype == types.int16:
+            return builder.bitcast(builder.shl(builder.zext(stored, _INTS), _ints(16)), _FLOATS)
+        return stored
 
     return (_lanes(array, types.intp), emit) if _is_floats(array) else None
 
@@ -75,7 +81,10 @@ def load(_: Any, array: Any, index: Any) -> Any:
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = _widen(context, builder, args[2], value)
-        builder.store(lanes, _address(context, builder, signature, args), align=4)
+        if array.dtype == types.int16:
+            rounded = builder.add(builder.bitcast(lanes, _INTS), _ints(1 << 15))
+            lanes = builder.trunc(builder.lshr(rounded, _ints(16)), _HALVES)
+        builder.store(lanes, _address(context, builder, signature, args), align=array.dtype.bitwidth // 8)
 
     return (types.void(array, types.intp, value), emit) if _is_floats(array) else None
 
@@ -127,6 +136,8 @@ _define(operator.iadd, "fadd")
 
 maximum = _operation(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
 minimum = _operation(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
+# b where a is positive, and 0 elsewhere.
+if_positive = _operation(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, _ZEROS), b, _ZEROS))
 # a * 2**b for whole b, by adding to the exponent field.
 _ldexp = _operation(
     lambda builder, a, b: builder.bitcast(

@@ -1,6 +1,8 @@
 """The one place that decides how many cores are used, and the one map-reduce."""
 
+import ctypes
 import os
+import platform
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +14,8 @@ from typing import Protocol, Self, TypeVar
 from threadpoolctl import threadpool_limits
 
 from senone.errors import SenoneError
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 
 
 class Mergeable(Protocol):
@@ -94,3 +98,10 @@ def pack(items: Sequence[Item], size_of: Callable[[Item], float], limit: float) 
         runs[-1].append(item)
         filled += size_of(item)
     return runs
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. Otherwise each step of training gets them anew from the system, page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in ((_TRIM_THRESHOLD, 1 << 30), (_TOP_PAD, 1 << 26), (_MMAP_THRESHOLD, 1 << 25)):
+            ctypes.CDLL(None).mallopt(setting, size)

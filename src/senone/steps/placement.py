@@ -18,7 +18,7 @@ class Placement(Options):
     cmd: str = "run.pl"
     parallel_opts: str = ""
     io_opts: str = ""
-    use_gpu: str = "no"
+    use_gpu: str = "yes"
     use_graphs: bool = False
 
     @field_validator("cmd")
@@ -27,6 +27,10 @@ class Placement(Options):
         if PurePath([*command.split(), "run.pl"][0]).name != "run.pl":
             raise ValueError("only run.pl is supported: steps run on this machine's cores")
         return command
+
+    @property
+    def may_use_gpu(self) -> bool:
+        return self.use_gpu not in ("no", "false")
 
     @property
     def num_files(self) -> int:

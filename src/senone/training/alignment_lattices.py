@@ -22,7 +22,6 @@ from senone.training.dataset import Item
 from senone.training.gmm_options import AlignLatticeOptions
 from senone.training.gmm_stages import Rung
 
-_WEIGHTS = Weights(0.1)
 
 
 def write_alignment_lattices(rung: Rung, model: GmmModel, options: AlignLatticeOptions) -> None:
@@ -53,7 +52,7 @@ def align_fmllr_lats(rung: Rung, source: Path, options: AlignLatticeOptions) -> 
     rung.write(model)
 
 
-def phone_graph(lattice: Lattice, model: TransitionModel) -> PhoneGraph:
+def phone_graph(lattice: Lattice, model: TransitionModel, acoustic_scale: float = 0.1) -> PhoneGraph:
     """Its sequences of phones without their costs. States with the same future are one, whatever their times."""
     phones = by_phones(lattice, model)
     arcs, times = phones.arcs, phones.times().tolist()
@@ -74,7 +73,7 @@ def phone_graph(lattice: Lattice, model: TransitionModel) -> PhoneGraph:
             key = classes[0] - classes[source], classes[0] - classes[target], phone
             first, end = spans.get(key, (times[source], times[target]))
             spans[key] = min(first, times[source]), max(end, times[target])
-    best = split_phones(best_path(lattice, _WEIGHTS).alignment, model)
+    best = split_phones(best_path(lattice, Weights(acoustic_scale)).alignment, model)
     return PhoneGraph(best, np.array([(*key, *span) for key, span in spans.items()], np.int32))
 
 

@@ -1,38 +1,48 @@
-"""Minibatches for LF-MMI, cut from stored features as they are needed. Nothing is copied to disk."""
+"""Minibatches for LF-MMI, cut from memory-mapped features as they are needed. Nothing is copied to disk."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field
 
+from senone.errors import SenoneError
 from senone.fst.fst import Fst
-from senone.graph.chain import Supervision
+from senone.graph.chain import Supervision, normalization_graph
+from senone.hmm.phone_graph import PhoneGraph
+from senone.hmm.tree import Tree
+from senone.io.tables import Table, write_ark
+from senone.nnet.forward_backward import initial_probabilities
 from senone.nnet.lowering import SIDE_INPUT
 from senone.nnet.plan import Plan
-from senone.options import Options
-from senone.runtime.lanes import WIDTH
+from senone.nnet.primitives import PRESENT
+from senone.training.chain_options import TrainerOptions
+from senone.training.chunking import even_pieces, fixed_pieces
+from senone.training.dataset import seed_of
 
-_FRAMES_PER_MASK = 50
+SUPERVISION = "supervision.ark"
 
 
-class ExampleOptions(Options):
-    chunk_width: int = Field(300, ge=10)
-    """Longer utterances are cut into pieces of at most this many input frames."""
-    chunk_left_context: int = Field(40, ge=0)
-    """Frames for a recurrence to warm up on, before a piece that does not start its utterance."""
-    minibatch_size: int = Field(32, ge=1)
-    masked_frames: float = Field(0.06, ge=0, le=0.5)
-    """The average share of the frames that are hidden, in short stretches, as in SpecAugment."""
+def store_supervision(folder: Path, phones: Iterable[tuple[str, PhoneGraph]], tree: Tree) -> None:
+    """All that examples need beside the features. It does not depend on how they are cut."""
+    entries = ((name, Supervision.of(graph, tree)) for name, graph in phones)
+    write_ark(folder / SUPERVISION, entries, lambda out, supervision: supervision.write(out))
+
+
+def stored_supervision(folder: Path) -> Table[Supervision]:
+    return Table.from_ark(folder / SUPERVISION, Supervision.read)
 
 
 class Take(NamedTuple):
-    """One version of an utterance: its key among the features, and its phones."""
+    """One version of an utterance. Its phones are the utterance's, stretched to its length."""
 
+    utterance: str
     key: str
-    supervision: Supervision
+    """Among the features."""
+    num_inputs: int
 
 
 class Chunk(NamedTuple):
@@ -40,79 +50,167 @@ class Chunk(NamedTuple):
     first: int
     length: int
     """In output frames."""
-    shift: int = 0
+    shift: int
     """Input frames by which the features are moved, so that every frame is at the output's times now and then."""
+    context: tuple[int, int]
+    """Extra frames on the left and on the right, for recurrences."""
+    shared: tuple[int, int] = 0, 0
+    """How many frames at each end are in another chunk too."""
 
 
 class Share(NamedTuple):
-    """The part of a minibatch that one worker takes: at most one chunk for each SIMD lane of the loss."""
+    """The part of a minibatch that one worker takes. Its chunks have one context."""
 
     chunks: list[Chunk]
     seed: int | None = None
     """For the masks, or None for no masks."""
+    place: int = 0
+    """Among the minibatch's shares."""
 
     @property
-    def starts_utterances(self) -> bool:
-        return self.chunks[0].first == 0
+    def length(self) -> int:
+        return max(chunk.length for chunk in self.chunks)
+
+
+class Inputs(NamedTuple):
+    features: Mapping[str, np.ndarray]
+    ivectors: Mapping[str, np.ndarray] | None = None
+    ivector_period: int = 1
 
 
 @dataclass(frozen=True)
 class ChainExamples:
     utterances: list[list[Take]]
-    features: Mapping[str, np.ndarray]
-    """Normalised, so that the zeros of a mask are the mean."""
-    ivectors: Mapping[str, np.ndarray] | None
-    ivector_period: int
-    normalization: Fst
-    subsampling: int
-    options: ExampleOptions
+    """The versions of each, with the original first. A pass uses one of them."""
+    supervision: Mapping[str, Supervision]
+    source: Inputs
+    denominator: Fst
+    options: TrainerOptions
+    skipped: dict[str, str]
 
-    def minibatches(self, seed: Sequence[int], augment: bool = True) -> list[list[Share]]:
-        """One pass, over one version of each utterance. Chunks of about the same length go together."""
-        rng, most = np.random.default_rng(seed), self.options.chunk_width // self.subsampling
+    @classmethod
+    def of(
+        cls,
+        takes: Iterable[Take],
+        supervision: Mapping[str, Supervision],
+        source: Inputs,
+        denominator: Fst,
+        options: TrainerOptions,
+    ) -> "ChainExamples":
+        utterances, skipped = [], {}
+        for name, versions in groupby(takes, lambda take: take.utterance):
+            needed = supervision[name].fewest_frames if name in supervision else None
+            if usable := [take for take in versions if needed and needed <= -(-take.num_inputs // options.subsampling)]:
+                utterances.append(usable)
+            else:
+                skipped[name] = "has more phones than the network has frames" if needed else "could not be aligned"
+        if not utterances:
+            raise SenoneError("no utterance has both features and an alignment that fits them")
+        return cls(utterances, supervision, source, denominator, options, skipped)
+
+    def split(self, held_out: set[str]) -> tuple["ChainExamples", "ChainExamples"]:
+        """For training, and held out. Where either would be empty, it borrows an utterance."""
+        parts = ([own for own in self.utterances if (own[0].utterance in held_out) == held] for held in (False, True))
+        training, held = (replace(self, utterances=part or self.utterances[:1]) for part in parts)
+        return training, held
+
+    @cached_property
+    def _normalization(self) -> Fst:
+        return normalization_graph(self.denominator, initial_probabilities(self.denominator))
+
+    @property
+    def num_inputs(self) -> int:
+        return sum(takes[0].num_inputs for takes in self.utterances)
+
+    def _chunks(self, take: Take, shift: int, recurs: tuple[bool, bool], rng: np.random.Generator) -> list[Chunk]:
+        options, step = self.options, self.options.subsampling
+        total, widths = -(-take.num_inputs // step), tuple(-(-width // step) for width in options.chunk_widths)
+        pieces = (
+            fixed_pieces(total, widths, options.frames_overlap // step, rng)
+            if widths
+            else even_pieces(total, options.chunk_width // step)
+        )
+        overlaps = [0, *(max(0, sum(piece) - following[0]) for piece, following in pairwise(pieces)), 0]
+
+        def extra(used: bool, usual: int, at_end: bool, for_ends: int) -> int:
+            return (for_ends if at_end and for_ends >= 0 else usual) * used
+
         chunks = []
+        for index, ((first, length), shared) in enumerate(zip(pieces, pairwise(overlaps), strict=True)):
+            left = extra(recurs[0], options.chunk_left_context, index == 0, options.chunk_left_context_initial)
+            right = extra(recurs[1], options.chunk_right_context, index + 1 == len(pieces), options.chunk_right_context_final)
+            chunks.append(Chunk(take, first, length, shift, (left, right), shared))
+        return chunks
+
+    def minibatches(self, number: int | None, recurs: tuple[bool, bool], share_size: int) -> list[list[Share]]:
+        """One pass; or with no `number`, one over the originals as they are. Chunks that are alike go together.
+
+        From pass to pass, each utterance goes through its versions and its frame shifts in turn. `recurs` says
+        whether the network has loops that run forwards, and backwards.
+        """
+        options, chunks = self.options, []
+        rng = np.random.default_rng([options.seed, number or 0])
         for takes in self.utterances:
-            take = takes[rng.integers(len(takes))] if augment else takes[0]
-            total, shift = (
-                take.supervision.num_frames,
-                int(rng.integers(self.subsampling)) - self.subsampling // 2,
-            )
-            cuts = np.linspace(0, total, -(-total // most) + 1).astype(int).tolist()
-            chunks += [Chunk(take, a, b - a, shift * augment) for a, b in pairwise(cuts)]
-        shares = []
-        for initial in (True, False):
-            alike = sorted((c for c in chunks if (c.first == 0) == initial), key=lambda c: c.length + 4 * rng.random())
-            count = -(-len(alike) // min(WIDTH, self.options.minibatch_size))
-            cuts = np.linspace(0, len(alike), count + 1).astype(int).tolist()
-            shares += [alike[a:b] for a, b in pairwise(cuts)]
-        seeded = [Share(share, int(rng.integers(1 << 62)) if augment else None) for share in shares]
-        size = -(-self.options.minibatch_size // WIDTH)
-        batches = [seeded[first : first + size] for first in range(0, len(seeded), size)]
+            version = shift = 0
+            if number is not None:
+                lap, version = divmod(seed_of(takes[0].key) + options.seed + number, len(takes))
+                shift = (lap + version) % options.subsampling - options.subsampling // 2
+            chunks += self._chunks(takes[version], shift, recurs, rng)
+        jitter = rng.random(len(chunks)) * (1 if options.chunk_widths else 4)
+        order = np.lexsort((jitter + [c.length for c in chunks], *np.transpose([c.context for c in chunks])))
+        batches = []
+        for _, group in groupby((chunks[index] for index in order), lambda chunk: chunk.context):
+            for batch in _portions(list(group), [options.minibatch_size, *options.smaller_minibatches]):
+                pieces = even_pieces(len(batch), share_size)
+                seeds = [None if number is None else int(rng.integers(1 << 62)) for _ in pieces]
+                batches.append([Share(batch[a : a + n], seeds[place], place) for place, (a, n) in enumerate(pieces)])
         return [batches[index] for index in rng.permutation(len(batches))]
 
-    def inputs(self, share: Share, plan: Plan) -> dict[str, np.ndarray]:
-        """[time, batch, dim] for each input. Past an utterance's ends, its first and last frames repeat."""
-        extent = (max(chunk.length for chunk in share.chunks) - 1) * self.subsampling + 1
-        inputs = {}
+    def frames(self, share: Share, name: str, first: int, last: int, length: int) -> np.ndarray:
+        """[time, batch, dim] for `length` outputs, of which one needs the frames `first` to `last` around it.
+
+        Past an utterance's ends, its first and last frames repeat.
+        """
+        step, (features, ivectors, period) = self.options.subsampling, self.source
+        table, period = (ivectors or {}, period) if name == SIDE_INPUT else (features, 1)
+        times = np.arange(first, last + (length - 1) * step + 1)
+        rows = ((chunk.take.key, (times + chunk.first * step + chunk.shift) // period) for chunk in share.chunks)
+        return np.stack([table[key].take(frames, axis=0, mode="clip") for key, frames in rows], axis=1)
+
+    def inputs(self, share: Share, plan: Plan, length: int) -> dict[str, np.ndarray]:
+        step, (earliest, ahead), inputs = self.options.subsampling, plan.given, {}
         for name, (first, last) in plan.inputs.items():
-            table, period = (self.ivectors or {}, self.ivector_period) if name == SIDE_INPUT else (self.features, 1)
-            # Online, the i-vector is as far ahead as the network's right context.
-            times = np.arange(first, last + extent) + (plan.inputs["input"][1] if name == SIDE_INPUT else 0)
-            rows = ((c.take.key, (times + c.first * self.subsampling + c.shift) // period) for c in share.chunks)
-            inputs[name] = np.stack([table[key].take(frames, axis=0, mode="clip") for key, frames in rows], axis=1)
-        if share.seed is not None:
-            (length, batch, _), rng = inputs["input"].shape, np.random.default_rng(share.seed)
-            inputs["input"] *= _mask(
-                rng, batch, length, max(1, length // _FRAMES_PER_MASK), self.options.masked_frames
-            ).T[..., None]
+            if name == PRESENT:
+                times = np.arange(first, last + (length - 1) * step + 1)[:, None, None]
+                ends = [[(chunk.length - 1) * step + ahead] for chunk in share.chunks]
+                inputs[name] = ((earliest <= times) & (times <= ends)).astype(np.float32)
+            else:
+                lead = ahead * (name == SIDE_INPUT)  # online, the i-vector has heard the network's right context too
+                inputs[name] = self.frames(share, name, first + lead, last + lead, length)
         return inputs
 
     def numerators(self, share: Share) -> list[Fst]:
-        return [c.take.supervision.numerator(c.first, c.length, self.normalization) for c in share.chunks]
+        settings = self.options.subsampling, self.options.left_tolerance, self.options.right_tolerance
+        return [
+            self.supervision[chunk.take.utterance]
+            .stretched(chunk.take.num_inputs, *settings)
+            .numerator(chunk.first, chunk.length, self._normalization)
+            for chunk in share.chunks
+        ]
+
+    def derivative_weights(self, share: Share, length: int) -> np.ndarray | None:
+        if not self.options.apply_deriv_weights:
+            return None
+        times, (left, right) = np.arange(length)[:, None], np.transpose([chunk.shared for chunk in share.chunks])
+        return (1 / (1 + (times < left) + (times >= [chunk.length for chunk in share.chunks] - right))).astype("f4")
 
 
-def _mask(rng: np.random.Generator, batch: int, size: int, count: int, share: float) -> np.ndarray:
-    """[batch, size]: false in `count` random stretches, which on average cover about `share`."""
-    widths = rng.uniform(0, 2 * share * size / count, (batch, count, 1))
-    starts, places = rng.uniform(0, size - widths.clip(max=size)), np.arange(size)
-    return ~((starts <= places) & (places < starts + widths)).any(axis=1)
+def _portions(chunks: list[Chunk], sizes: Sequence[int]) -> list[list[Chunk]]:
+    """Of each of `sizes` for as long as there are enough. Those of the last size take in what is left, evenly."""
+    portions, taken = [], 0
+    for size in sizes[:-1]:
+        whole = taken + (len(chunks) - taken) // size * size
+        portions += [chunks[first : first + size] for first in range(taken, whole, size)]
+        taken = whole
+    rest = chunks[taken:]
+    return portions + [rest[first : first + count] for first, count in even_pieces(len(rest), sizes[-1])]

@@ -1,165 +1,209 @@
-"""The stage that trains a network with LF-MMI."""
+"""The stage that trains a network with LF-MMI. It fills a folder with `final.mdl` and `history.json`."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple
+from itertools import dropwhile, groupby
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from senone.fst.fst import Fst
-from senone.gmm.lda import LdaStats
-from senone.nnet import initial
-from senone.nnet.chain_loss import ChainLoss
-from senone.nnet.forward_backward import numerator
+from senone.errors import SenoneError
+from senone.hmm.transitions import TransitionModel
+from senone.io.kaldi import read_object, write_object
+from senone.nnet.files import NetworkModel
 from senone.nnet.layers import FixedAffineLayer
-from senone.nnet.lowering import lower
-from senone.nnet.muon import AdamW, Muon, constrain_orthonormal
 from senone.nnet.network import Network
-from senone.nnet.plan import Plan, make_plan
-from senone.nnet.torch_backend import BatchnormStats, TorchNetwork, cpu_has_bfloat16
+from senone.nnet.optimisers import Pace
 from senone.nnet.xconfig import Xconfig
 from senone.runtime.progress import log, progress
-from senone.runtime.workers import Workers, torch_on_one_thread
+from senone.runtime.workers import Workers, keep_freed_memory, torch_on_one_thread
 from senone.training.chain_examples import ChainExamples, Share
-from senone.training.chain_options import ChainOptions
-from senone.training.descent import Descent, Key, Optimiser, Totals
+from senone.training.chain_schedule import Job, Schedule, Step
+from senone.training.chain_trainer import ChainTrainer, Cut, estimate_input_transform
+from senone.training.descent import Descent, Totals
+from senone.training.history import History, Iteration
 
-_OUTPUT, _XENT = "output", "output-xent"
-_BATCHES_FOR_STATISTICS = 40
+CHECKPOINT = "checkpoint.npz"
 _ORTHONORMAL_PERIOD = 4
-_WARM_UP, _COOL_DOWN = 0.05, 0.7  # shares of the run in which the learning rate rises from, and falls to, 0
-_REPORTS = 6
-
-
-def _some_shares(examples: ChainExamples, augment: bool = False) -> list[Share]:
-    return [share for batch in examples.minibatches([0], augment)[:_BATCHES_FOR_STATISTICS] for share in batch]
-
-
-def _tensors(examples: ChainExamples, share: Share, plan: Plan) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(values) for name, values in examples.inputs(share, plan).items()}
-
-
-def estimate_input_transform(
-    network: Network, layer: FixedAffineLayer, examples: ChainExamples, num_pdfs: int, workers: Workers
-) -> None:
-    """Fill a fixed affine layer from its input, with pdfs drawn from the numerators as the classes."""
-    probe = replace(network, nodes=dict(network.nodes))
-    probe.add_node("output-node", "lda-input", input=f"Offset({network.nodes[layer.name].input}, {layer.delay})")
-    plan, backend = (
-        make_plan(lower(probe, ["lda-input"], training=True), examples.subsampling),
-        TorchNetwork(probe),
-    )
-
-    def of_share(share: Share) -> LdaStats:
-        with torch.no_grad():
-            frames = backend.run(plan, _tensors(examples, share, plan))["lda-input"].numpy()
-        flat = np.zeros((*frames.shape[:2], num_pdfs), np.float32)
-        posteriors = np.zeros_like(flat)
-        for sequence, graph in enumerate(examples.numerators(share)):
-            numerator(graph, flat, sequence, posteriors)
-        draws = np.random.default_rng(0).random((*frames.shape[:2], 1))
-        pdfs, used = (posteriors.cumsum(axis=2) < draws).sum(axis=2), posteriors.sum(axis=2) > draws[..., 0]
-        return LdaStats.of(frames[used], pdfs[used].clip(max=num_pdfs - 1), num_pdfs)
-
-    dim = len(network.components[layer.name].fields["BiasParams"])
-    stats = workers.reduce(of_share, _some_shares(examples))
-    network.components[layer.name] = initial.fixed_affine(stats.network_input(dim))
-
-
-class ChainTrainer:
-    def __init__(self, network: Network, examples: ChainExamples, denominator: Fst, options: ChainOptions):
-        self.examples, self.options = examples, options
-        self.backend = TorchNetwork(network, cpu_has_bfloat16() if options.bfloat16 is None else options.bfloat16)
-        self.chain_loss = ChainLoss(denominator, options.leaky_hmm_coefficient, options.xent_regularize)
-        program = lower(network, [name for name in (_OUTPUT, _XENT) if name in network.nodes], training=True)
-        warm_ups = {True: 0, False: options.chunk_left_context}
-        self._plans = {
-            initial: make_plan(program, examples.subsampling, frames) for initial, frames in warm_ups.items()
-        }
-
-    def outputs(self, share: Share, stats: BatchnormStats | None = None) -> dict[str, Tensor]:
-        plan = self._plans[share.starts_utterances]
-        return self.backend.run(plan, _tensors(self.examples, share, plan), stats)
-
-    def loss(self, share: Share) -> tuple[Tensor, Totals]:
-        outputs = self.outputs(share)
-        result = self.chain_loss(outputs[_OUTPUT], self.examples.numerators(share), outputs.get(_XENT))
-        return result.loss, Totals(result.num_frames, result.objective, result.xent_objective)
-
-    def optimisers(self) -> dict[Key, Optimiser]:
-        """Muon for the matrices that start out random. The output layers start at zero, and suit AdamW."""
-        options, chosen = self.options, dict[Key, Optimiser]()
-        for key, parameter in self.backend.parameters.items():
-            values, component = parameter.detach(), self.backend.network.components[key[0]]
-            is_matrix = values.ndim == 2 and component.kind != "LstmNonlinearityComponent"
-            decay = options.weight_decay if is_matrix and component.fields.get("L2Regularize") else 0
-            if is_matrix and values.any():
-                chosen[key] = Muon(values, options.learning_rate, decay)
-            else:
-                chosen[key] = AdamW(values, options.adam_learning_rate, decay)
-        return chosen
-
-    def constrain(self) -> None:
-        for (name, _), parameter in self.backend.parameters.items():
-            scale = self.backend.network.components[name].fields.get("OrthonormalConstraint")
-            if scale and parameter.ndim == 2:
-                constrain_orthonormal(parameter.detach(), scale)
-
-    def calibrate(self, workers: Workers) -> None:
-        """Give batch normalisation the statistics that recognition will use."""
-
-        def of_share(share: Share) -> BatchnormStats:
-            with torch.no_grad():
-                self.outputs(share, stats := BatchnormStats())
-            return stats
-
-        workers.reduce(of_share, _some_shares(self.examples)).update(self.backend.network)
+_REPORTS = 8
+_CHUNKS_FOR_ITERATIONS = 256
+_WORST_AVERAGED = 1.0
+"""A job whose objective is this much below the best one's, for each frame, is left out of the average."""
 
 
 @torch_on_one_thread()
-def train_chain(
-    config: Xconfig,
-    examples: ChainExamples,
-    held_out: ChainExamples,
-    denominator: Fst,
-    checkpoint: Path,
-    options: ChainOptions,
-    epochs: int,
-    workers: Workers,
-) -> dict[str, float]:
-    """Train `config.network` in place. Returns the final objectives, for each frame."""
-    network, num_pdfs = config.network, int(denominator.arcs["ilabel"].max())
+def initial_network(config: Xconfig, examples: ChainExamples, num_pdfs: int, workers: Workers) -> Network:
+    """With its fixed affine layers estimated."""
     for layer in config.layers:
         if isinstance(layer, FixedAffineLayer):
-            estimate_input_transform(network, layer, examples, num_pdfs, workers)
-    trainer = ChainTrainer(network, examples, denominator, options)
-    descent = Descent(trainer.backend.parameters, trainer.optimisers(), trainer.loss, workers)
-    descent.resume(checkpoint)
-    held_shares, seen = _some_shares(held_out), 0
-    log.info("  %d parameters, %d epochs", network.num_parameters, epochs)
+            estimate_input_transform(config.network, layer, examples, num_pdfs, workers)
+    return config.network
 
-    with progress("network", epochs) as advance:
-        for epoch in range(epochs):
-            batches, totals = examples.minibatches([options.seed, epoch]), Totals()
-            for index, shares in enumerate(batches):
-                done, seen = (epoch + (index + 0.5) / len(batches)) / epochs, seen + 1
-                if seen > descent.steps:
-                    totals.merge(descent.step(shares, min(done / _WARM_UP, 1, (1 - done) / _COOL_DOWN)))
-                    if descent.steps % _ORTHONORMAL_PERIOD == 0:
-                        trainer.constrain()
-                    descent.checkpoint(checkpoint)
-                advance(1 / len(batches))
-            if totals.frames and (epoch + 1) * _REPORTS // epochs > epoch * _REPORTS // epochs:
-                objectives = totals.per_frame()[0], descent.evaluate(held_shares).per_frame()[0]
-                log.info("  epoch %d: objective %.3f in training, %.3f held out", epoch + 1, *objectives)
-    if descent.skipped:
-        log.warning(
-            "%d of %d steps were skipped, because their gradients were not finite",
-            descent.skipped,
-            descent.steps,
-        )
-    trainer.calibrate(workers)
-    train, valid = (descent.evaluate(shares).per_frame() for shares in (_some_shares(examples), held_shares))
-    checkpoint.unlink(missing_ok=True)
-    return dict(zip(("train", "train_xent", "held_out", "held_out_xent"), (*train, *valid), strict=True))
+
+class _Averaging:
+    """The jobs of an iteration each start from its model, and the next one is their average."""
+
+    def __init__(self, parameters: Iterable[Tensor]):
+        self.parameters = [parameter.detach() for parameter in parameters]
+        self.start, self.sums = ([parameter.clone() for parameter in self.parameters] for _ in range(2))
+        self.tally = torch.zeros(2, dtype=torch.float64)
+        """How many jobs are in the sums, and the best of their objectives."""
+        self.state = [*self.start, *self.sums, self.tally]
+
+    def end_job(self, objective: float, margin: float) -> None:
+        count, best = self.tally.tolist()
+        if not count or objective > best + margin:
+            count, best = 0, objective
+        if not count or objective > best - margin:
+            for total, parameter in zip(self.sums, self.parameters, strict=True):
+                total.add_(parameter) if count else total.copy_(parameter)
+            self.tally.copy_(torch.tensor([count + 1, max(best, objective)]))
+        torch._foreach_copy_(self.parameters, self.start)
+
+    def end_iteration(self) -> float:
+        """Returns the length of the change, as a share of the parameters'."""
+        count, change, size = self.tally[0].item(), 0.0, 1e-20
+        for total, parameter, start in zip(self.sums, self.parameters, self.start, strict=True):
+            torch.div(total, count, out=parameter)
+            change, size = change + float(parameter.dist(start)) ** 2, size + float(parameter.norm()) ** 2
+            start.copy_(parameter)
+        self.tally.zero_()
+        return (change / size) ** 0.5
+
+
+class ChainTraining:
+    """`keeps` says which iterations' models to leave in the folder, as `N.mdl`."""
+
+    def __init__(
+        self,
+        model: NetworkModel,
+        examples: tuple[ChainExamples, ChainExamples],
+        out: Path,
+        workers: Workers,
+        keeps: Callable[[int], bool] = lambda number: False,
+    ):
+        self.transitions: TransitionModel = model.transitions
+        self.out, self.keeps, self.held_out = out, keeps, examples[1]
+        self.trainer = trainer = ChainTrainer(model.network, examples[0])
+        self.workers, self._cutters = (Workers(), workers) if trainer.on_gpu else (workers, None)
+        self.schedule = Schedule(trainer.options, examples[0].num_inputs)
+        self._averaging = _Averaging(trainer.backend.parameters.values())
+        self._rows = np.full((len(self.schedule.jobs), len(Iteration._fields)), np.nan)
+        self._sums = np.zeros((2, 3))
+        """The totals of the job under way, and of its iteration's earlier ones."""
+        state = *self._averaging.state, torch.from_numpy(self._rows), torch.from_numpy(self._sums)
+        self.descent = Descent(trainer.backend.parameters, trainer.optimiser, trainer.loss, self.workers, state)
+        self._samples = [trainer.sample(part, _CHUNKS_FOR_ITERATIONS) for part in examples]
+
+    def _model_file(self, number: int) -> Path:
+        return self.out / f"{number}.mdl"
+
+    def _write(self, path: Path, network: Network) -> None:
+        write_object(path, NetworkModel(self.transitions, network, np.empty(0)).write)
+
+    def _stored_network(self, number: int) -> Network:
+        return read_object(self._model_file(number), NetworkModel.read).network
+
+    def _step(self, step: Step, shares: Sequence[Share | Cut]) -> None:
+        (iteration, _), descent = step.job, self.descent
+        num_jobs, num_chunks = self.schedule.jobs[iteration], sum(len(share.chunks) for share in step.shares)
+        self.trainer.prepare(step.shares, descent.steps, step.done)
+        pace = Pace(self.schedule.rate(step), l2_weight=num_chunks / num_jobs, caution=1 if iteration else 0.5**0.5)
+        self._sums[0] += astuple(descent.step(shares, pace))
+        if descent.steps % _ORTHONORMAL_PERIOD == 0:
+            self.trainer.constrain(self.workers)
+        descent.checkpoint(self.out / CHECKPOINT)
+
+    def _end_job(self, job: Job) -> None:
+        # Models that begin with random parameters drift too far apart to be averaged, so the best one goes on.
+        self._averaging.end_job(Totals(*self._sums[0]).per_frame()[0], _WORST_AVERAGED if job.iteration else 0)
+        self._sums[:] = np.zeros(3), self._sums.sum(axis=0)
+
+    def _end_iteration(self, step: Step) -> None:
+        number, options, count = step.job.iteration + 1, self.trainer.options, len(self.schedule.jobs)
+        change, held_out = self._averaging.end_iteration(), self.descent.evaluate(self._samples[1]).per_frame()
+        unit = {"muon": options.learning_rate, "adamw": options.adam_learning_rate}.get(options.optimiser, 1)
+        course = step.done * options.passes, self.schedule.jobs[number - 1], unit * self.schedule.rate(step), change
+        self._rows[number - 1] = row = Iteration(number, *course, *Totals(*self._sums[1]).per_frame(), *held_out)
+        self._sums[:] = 0
+        if number * _REPORTS // count > (number - 1) * _REPORTS // count:
+            log.info("  pass %.3g: objective %.3f in training, %.3f held out", row.passes, row.train, row.held_out)
+        if self.keeps(number) or (number in self.schedule.combined and len(self.schedule.combined) > 1):
+            self._write(self._model_file(number), self.trainer.finished_network(self._samples[0][:4], self.workers))
+
+    def _steps_from(self, first_iteration: int) -> Iterator[tuple[int, Step, Sequence[Share | Cut]]]:
+        """Each with its count, and its shares: for a GPU, cut ahead by the workers."""
+        steps = enumerate(self.schedule.steps(self.trainer.minibatches), 1)
+        steps = dropwhile(lambda pair: pair[1].job.iteration < first_iteration, steps)  # type: ignore[assignment]
+
+        def ready(pair: tuple[int, Step]) -> tuple[int, Step, Sequence[Share | Cut]]:
+            count, step = pair
+            ahead = self._cutters and count > self.descent.steps
+            return count, step, list(map(self.trainer.cut, step.shares)) if ahead else step.shares
+
+        return (self._cutters or Workers()).map(ready, steps)
+
+    def _descend(self, first_iteration: int) -> None:
+        """What a checkpoint has behind it is passed over. It was saved after a step, and before its job's end."""
+        descent, done = self.descent, 0.0
+        with progress("network", 1) as advance:
+            for _, of_iteration in groupby(self._steps_from(first_iteration), lambda item: item[1].job.iteration):
+                for job, of_job in groupby(of_iteration, lambda item: item[1].job):
+                    for count, step, shares in of_job:
+                        if count > descent.steps:
+                            descent.steps = count - 1  # it is so already, unless iterations were left out
+                            self._step(step, shares)
+                        advance(step.done - done)
+                        done = step.done
+                    if count >= descent.steps:
+                        self._end_job(job)
+                if count >= descent.steps:
+                    self._end_iteration(step)
+
+    def _combine(self) -> int:
+        """Take the average of as many of the last models as does best on the held-out examples."""
+        backend, parameters = self.trainer.backend, self._averaging.parameters
+        numbers = [number for number in self.schedule.combined if self._model_file(number).exists()]
+        if len(numbers) < 2:
+            return 1
+        shares, best = self.trainer.sample(self.held_out), (-np.inf, 1, parameters)
+        for count, number in enumerate(numbers, 1):
+            mean = [parameter.clone() for parameter in parameters]
+            backend.load(self._stored_network(number))
+            torch._foreach_lerp_(parameters, mean, 1 - 1 / count)
+            if (objective := self.descent.evaluate(shares).objective) > best[0]:
+                best = objective, count, [parameter.clone() for parameter in parameters]
+        torch._foreach_copy_(parameters, best[2])
+        return best[1]
+
+    @torch_on_one_thread()
+    def run(self, first_iteration: int = 0) -> History:
+        """From the folder's checkpoint, or else from the model that `first_iteration` starts with."""
+        trainer, descent, schedule = self.trainer, self.descent, self.schedule
+        if first_iteration > len(schedule.jobs):
+            raise SenoneError(f"there are only {len(schedule.jobs)} iterations, so none can start at {first_iteration}")
+        if first_iteration > 0:
+            trainer.backend.load(self._stored_network(first_iteration))
+            torch._foreach_copy_(self._averaging.start, self._averaging.parameters)
+        elif self.keeps(0):
+            self._write(self._model_file(0), trainer.network)
+        keep_freed_memory()
+        descent.resume(self.out / CHECKPOINT)
+        sizes = trainer.network.num_parameters, trainer.options.passes, trainer.backend.device
+        log.info("  %d parameters, %g passes, device %s", *sizes)
+        self._descend(first_iteration)
+        if descent.skipped:
+            log.warning("%d of %d steps were skipped: their gradients were not finite", descent.skipped, descent.steps)
+
+        combined, shares = self._combine(), [trainer.sample(part) for part in (trainer.examples, self.held_out)]
+        self._write(self.out / "final.mdl", trainer.finished_network(shares[0], self.workers))
+        final = [objective for part in shares for objective in descent.evaluate(part).per_frame()]
+        iterations = [Iteration(*row) for row in self._rows.tolist() if not np.isnan(row[0])]
+        history = History(iterations, History.objectives_of(final), combined, descent.steps, descent.skipped)
+        history.write(self.out)
+        (self.out / CHECKPOINT).unlink(missing_ok=True)
+        for number in (number for number in schedule.combined if not self.keeps(number)):
+            self._model_file(number).unlink(missing_ok=True)
+        return history

@@ -1,6 +1,6 @@
 """The stage that prepares LF-MMI: a tree for the chain topology, the phone LM and the denominator graph."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -12,15 +12,18 @@ from senone.fst.files import write_fst
 from senone.graph.chain import denominator_graph
 from senone.graph.lang import Lang
 from senone.graph.phone_lm import PhoneLmOptions, phone_lm
-from senone.hmm.alignment import split_phones
+from senone.hmm.alignment import PhoneSpans, split_phones
 from senone.hmm.clustering import TreeStats
 from senone.hmm.topology import Topology
 from senone.hmm.transitions import TransitionModel
+from senone.gmm.model import GmmModel
+from senone.hmm.tree import Tree
+from senone.lang.symbols import check_phones_compatible
 from senone.io.kaldi import write_object
 from senone.lattice.word_times import WordBoundaries
 from senone.options import Options, Words
 from senone.runtime.progress import log
-from senone.training.alignments import read_transforms
+from senone.training.alignments import read_alignments, read_transforms
 from senone.training.dataset import Item
 from senone.training.gmm_options import ContextOptions
 from senone.training.gmm_stages import Rung, tree_for
@@ -28,13 +31,15 @@ from senone.training.gmm_stages import Rung, tree_for
 _SHUFFLED_LENGTH, _PAUSES = 6, 0.3
 
 
-class ChainTreeOptions(Options):
+class TreeShape(Options):
+    frame_subsampling_factor: int = Field(1, ge=1)
+    context_opts: Annotated[ContextOptions, Words] = ContextOptions()
+
+
+class ChainTreeOptions(TreeShape):
     num_leaves: int = Field(3500, ge=1)
     frame_subsampling_factor: int = Field(3, ge=1)
     context_opts: Annotated[ContextOptions, Words] = ContextOptions(context_width=2, central_position=1)
-    lm_opts: Annotated[PhoneLmOptions, Words] = PhoneLmOptions()
-    shuffled_words: int = Field(0, ge=0)
-    """How many words, in random order, the phone LM sees beside the transcripts."""
 
 
 def shuffled_sentences(lang: Lang, words: Collection[int], total: int) -> Iterator[np.ndarray]:
@@ -57,17 +62,24 @@ def shuffled_sentences(lang: Lang, words: Collection[int], total: int) -> Iterat
         yield np.array(phones)
 
 
-def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> None:
-    """Write `tree`, `final.mdl` (transitions only), `phone_lm.fst` and `den.fst`."""
-    corpus, old = rung.corpus, rung.read_aligned(source)
+def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> Iterator[tuple[str, np.ndarray]]:
+    """Write `tree` and `final.mdl` (transitions only). Returns the alignments for them, made when they are wanted."""
+    corpus, old = rung.corpus, GmmModel.read(source)
+    if (source / "phones.txt").exists():
+        check_phones_compatible(rung.lang.folder / "phones.txt", source / "phones.txt")
+    corpus.load_alignments(read_alignments(source, old.transitions))
     corpus.load_frames(old.front_end, read_transforms(source))
     step, context = options.frame_subsampling_factor, options.context_opts
-    spans = {key: split_phones(ids, old.transitions) for key, ids in corpus.alignments().items()}
+    spans = {
+        key: coarse
+        for key, ids in corpus.alignments().items()
+        if (coarse := split_phones(ids, old.transitions).rescaled(-(-len(ids) // step)))
+    }
 
     def of_shard(shard: list[Item]) -> TreeStats:
         events, frames = [np.empty((0, context.context_width + 1), np.int32)], [corpus.frames[:0]]
         for item in corpus.aligned(shard):
-            if coarse := spans[item.id].rescaled(-(-item.num_frames // step)):
+            if coarse := spans.get(item.id):
                 is_later = np.ones(coarse.bounds[-1], np.int32)
                 is_later[coarse.bounds[:-1]] = 0
                 windows = coarse.windows(context.context_width, context.central_position)
@@ -84,13 +96,26 @@ def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> Non
         raise SenoneError(f"every utterance has more phones than it has frames of {step} shifts")
     tree = tree_for(stats, rung.lang, topology, context.central_position, options.num_leaves)
     transitions = TransitionModel.build(topology, tree)
-    shuffled = shuffled_sentences(
-        rung.lang, {word for item in corpus.data.items for word in item.words}, options.shuffled_words
-    )
-    language_model = phone_lm([*(utterance.phones for utterance in spans.values()), *shuffled], options.lm_opts)
-    denominator = denominator_graph(language_model, tree, transitions)
-    log.info("  %d pdfs; a denominator graph of %d arcs", tree.num_pdfs, len(denominator.arcs))
     write_object(rung.out / "tree", tree.write)
     write_object(rung.out / "final.mdl", transitions.write)
-    write_fst(rung.out / "phone_lm.fst", language_model)
-    write_fst(rung.out / "den.fst", denominator)
+    return ((key, _alignment(coarse, tree, transitions)) for key, coarse in spans.items())
+
+
+def _alignment(spans: PhoneSpans, tree: Tree, model: TransitionModel) -> np.ndarray:
+    """Each phone's way out, and then its self-loops."""
+    first = model.arcs.first_id[model.states_of(spans.windows(tree.width, tree.centre), tree)[:, 0]]
+    forward = first + model.is_loop[first]
+    ids = model.arcs.loop_id[forward][spans.phone_of_frame()]
+    ids[spans.bounds[:-1]] = forward
+    return ids
+
+
+def write_denominator(
+    out: Path, sentences: Iterable[np.ndarray], tree: Tree, transitions: TransitionModel, options: PhoneLmOptions
+) -> None:
+    """Write `phone_lm.fst` and `den.fst`, from the phones of `sentences`."""
+    language_model = phone_lm(sentences, options)
+    denominator = denominator_graph(language_model, tree, transitions)
+    log.info("  %d pdfs; a denominator graph of %d arcs", tree.num_pdfs, len(denominator.arcs))
+    write_fst(out / "phone_lm.fst", language_model)
+    write_fst(out / "den.fst", denominator)

@@ -14,22 +14,14 @@ from torch import Tensor
 
 from senone.errors import SenoneError
 from senone.io.files import open_output
+from senone.nnet.optimisers import Key, Optimiser, Pace
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 
 Share = TypeVar("Share")
-Key = tuple[str, str]
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 _MOST_SKIPPED_IN_A_ROW = 20
-
-
-class Optimiser(Protocol):
-    """Updates one parameter."""
-
-    state: list[Tensor]
-
-    def step(self, gradient: Tensor, schedule: float, number: int) -> None: ...
 
 
 @dataclass
@@ -57,20 +49,21 @@ class Descent(Generic[Share]):
     def __init__(
         self,
         parameters: Mapping[Key, Tensor],
-        optimisers: Mapping[Key, Optimiser],
+        optimiser: Optimiser,
         loss: Callable[[Share], tuple[Tensor, Totals]],
         workers: Workers,
+        bookkeeping: Iterable[Tensor] = (),
     ):
-        self.parameters, self.optimisers, self.loss, self.workers = parameters, optimisers, loss, workers
+        """`bookkeeping` is the caller's own state, which checkpoints hold too."""
+        self.parameters, self.optimiser, self.loss, self.workers = parameters, optimiser, loss, workers
         self.steps = self.skipped = self._skipped_in_a_row = 0
         self._saved_at = time.monotonic()
-        by_size = sorted(parameters, key=lambda key: -parameters[key].numel())
-        self._groups = [by_size[worker :: workers.count] for worker in range(workers.count)]
+        self._tensors = [*(parameter.detach() for parameter in parameters.values()), *optimiser.state, *bookkeeping]
 
     def _gradients_of(self, share: Share) -> tuple[Sequence[Tensor], Totals]:
         loss, totals = self.loss(share)
         gradients = torch.autograd.grad(loss, list(self.parameters.values()), allow_unused=True, materialize_grads=True)
-        if not np.isfinite(loss.item() + sum(float(gradient.sum()) for gradient in gradients)):
+        if not (loss + torch.stack([gradient.sum() for gradient in gradients]).sum()).isfinite():
             totals.objective = np.nan
         return gradients, totals
 
@@ -78,27 +71,20 @@ class Descent(Generic[Share]):
         results = self.workers.map(self._gradients_of, shares)
         sums, total = next(results)
         for gradients, totals in results:
-            sums = [mine + theirs for mine, theirs in zip(sums, gradients, strict=True)]
+            sums = [mine.add_(theirs) for mine, theirs in zip(sums, gradients, strict=True)]
             total.merge(totals)
         return dict(zip(self.parameters, sums, strict=True)), total
 
-    def step(self, shares: Sequence[Share], schedule: float) -> Totals:
+    def step(self, shares: Sequence[Share], pace: Pace) -> Totals:
         """One update. If the objective or a gradient is not finite, it is skipped and counted."""
         gradients, total = self.gradients(shares)
-
-        def update(group: list[Key]) -> None:
-            for key in group:
-                self.optimisers[key].step(gradients[key], schedule, self.steps)
-
         if np.isfinite(total.objective):
-            list(self.workers.map(update, self._groups))
+            self.optimiser.step(gradients, pace._replace(number=self.steps), self.workers)
             self._skipped_in_a_row = 0
         else:
-            total, self.skipped, self._skipped_in_a_row = (
-                Totals(),
-                self.skipped + 1,
-                self._skipped_in_a_row + 1,
-            )
+            total = Totals()
+            self.skipped += 1
+            self._skipped_in_a_row += 1
             if self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW:
                 raise SenoneError("training has diverged: try a lower learning rate")
         self.steps += 1
@@ -111,23 +97,18 @@ class Descent(Generic[Share]):
 
         return self.workers.reduce(totals, shares)
 
-    def _tensors(self) -> list[Tensor]:
-        return [
-            t for key, parameter in self.parameters.items() for t in (parameter.detach(), *self.optimisers[key].state)
-        ]
-
     def checkpoint(self, path: Path) -> None:
         """Save everything, if it is a while since that was last done."""
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
             with open_output(path) as stream:
-                np.savez(stream, [self.steps, self.skipped], *(tensor.numpy() for tensor in self._tensors()))
+                np.savez(stream, [self.steps, self.skipped], *(tensor.cpu().numpy() for tensor in self._tensors))
             self._saved_at = time.monotonic()
 
     def resume(self, path: Path) -> None:
         """Go on from a checkpoint, if there is a sound one."""
         with suppress(OSError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
             counters, *arrays = stored.values()
-            for tensor, values in zip(self._tensors(), arrays, strict=True):
+            for tensor, values in zip(self._tensors, arrays, strict=True):
                 tensor.copy_(torch.from_numpy(values))
             self.steps, self.skipped = counters.tolist()
             log.info("  resuming after step %d", self.steps)

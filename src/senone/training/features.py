@@ -1,9 +1,9 @@
 """The stage from audio to stored features, with speed and volume perturbation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from senone.corpus.corpus import Utterance
 from senone.errors import UtteranceError
 from senone.features.options import FeatureOptions
 from senone.features.spectral import utterance_features
+from senone.io.audio import Audio
 from senone.io.compressed import compress
 from senone.io.kaldi import Reader, Writer
 from senone.io.tables import Table, ark_writer
@@ -19,17 +20,42 @@ from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, pack
 from senone.training.dataset import Dataset, read_lengths, seed_of
 
+VOLUMES = 0.125, 2.0
 _UTTERANCES_PER_TASK = 16
-_VOLUMES = 0.125, 2.0
+_UTTERANCES_PER_NOISE, _NOISE_SECONDS = 12, (1, 5)
 
 
 class Perturbation(NamedTuple):
     speed: float = 1.0
+    """Changes pitch, formants and tempo together."""
     random_volume: bool = False
+    tempo: float = 1.0
+    """Changes the tempo alone, through the frame shift."""
+    setting: Literal["own", "degraded", "noise"] = "own"
+    """The recording as it is; in a made-up room; or replaced by noise, for one utterance in many."""
 
     def name(self, original: str) -> str:
         """An utterance's or a speaker's id in this version, as in Kaldi."""
+        if self.setting == "noise":
+            return f"noise-{original}"
         return original if self.speed == 1 else f"sp{self.speed:g}-{original}"
+
+    def applies_to(self, utterance: str) -> bool:
+        return self.setting != "noise" or seed_of(utterance) % _UTTERANCES_PER_NOISE == 0
+
+    def frames(self, audio: Audio, name: str, options: FeatureOptions) -> np.ndarray:
+        # Audio that is resampled to a lower rate and played at the old one is faster.
+        rate, rng = options.sample_frequency, np.random.default_rng(seed_of(name))
+        samples = audio.at(rate / self.speed)
+        if self.random_volume:
+            samples = samples * np.float32(rng.uniform(*VOLUMES))
+        if self.setting != "own":
+            from senone.features.degrading import degraded, noise_alone  # SciPy is slow to import
+
+            length = min(len(samples), int(rate * rng.uniform(*_NOISE_SECONDS)))
+            samples = noise_alone(length, rate, rng) if self.setting == "noise" else degraded(samples, rate, rng)
+        paced = options if self.tempo == 1 else options.but(frame_shift=options.frame_shift * self.tempo)
+        return utterance_features(samples, paced)
 
 
 class Extracted(NamedTuple):
@@ -46,13 +72,8 @@ def _extract(
     for utterance in utterances:
         try:
             audio = utterance.audio()
-            for version in versions:
-                name = version.name(utterance.id)
-                # Audio that is resampled to a lower rate and played at the old one is faster.
-                samples = audio.at(options.sample_frequency / version.speed)
-                if version.random_volume:
-                    samples = samples * np.float32(np.random.default_rng(seed_of(name)).uniform(*_VOLUMES))
-                frames = utterance_features(samples, options)
+            for version in (version for version in versions if version.applies_to(utterance.id)):
+                frames = version.frames(audio, name := version.name(utterance.id), options)
                 done.append(
                     Extracted(name, frames, audio.duration / version.speed, compress(frames) if compressed else b"")
                 )
@@ -81,23 +102,29 @@ def store_features(
     options: FeatureOptions,
     workers: Workers,
     versions: Sequence[Perturbation] = (Perturbation(),),
+    compressed: bool = False,
 ) -> None:
     """Write `feats.ark`, `utt2num_frames`, and `skipped` with the reasons."""
-    lengths, skipped = [], []
-    with ark_writer(out / "feats.ark", Writer.array) as add:
-        for name, frames, *_ in extract_features(utterances, options, workers, versions):
-            if isinstance(frames, UtteranceError):
-                skipped.append(f"{name} {frames}")
+    lengths, skipped = [], {}
+    write: Callable[[Writer, Any], object] = Writer.raw if compressed else Writer.array
+    with ark_writer(out / "feats.ark", write) as add:
+        for done in extract_features(utterances, options, workers, versions, compressed):
+            if isinstance(done.frames, UtteranceError):
+                skipped[done.id] = str(done.frames)
             else:
-                add(name, frames)
-                lengths.append(f"{name} {len(frames)}")
+                add(done.id, done.compressed or done.frames)
+                lengths.append(f"{done.id} {len(done.frames)}")
     write_lines(out / "utt2num_frames", lengths)
-    write_lines(out / "skipped", dict.fromkeys(skipped))
+    write_skipped(out, skipped)
 
 
 def stored_features(folder: Path, speakers: dict[str, str]) -> Dataset:
-    features = Table.from_ark(folder / "feats.ark", Reader.matrix, skip=Reader.stored_array)
+    features = Table.from_ark(folder / "feats.ark", Reader.matrix, skip=Reader.skip_array)
     return Dataset.of(features, speakers, read_lengths(folder / "utt2num_frames"))
+
+
+def write_skipped(folder: Path, reasons: Mapping[str, str]) -> None:
+    write_lines(folder / "skipped", (f"{name} {reason}" for name, reason in reasons.items()))
 
 
 def read_skipped(folder: Path) -> dict[str, str]:

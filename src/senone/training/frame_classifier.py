@@ -13,7 +13,8 @@ from senone.nnet.examples import ExampleArchive, Examples
 from senone.nnet.lowering import lower
 from senone.nnet.network import Network
 from senone.nnet.plan import make_plan
-from senone.nnet.preconditioning import PreconditionedNetwork, Sgd
+from senone.nnet.optimisers import Pace, Separately, Sgd
+from senone.nnet.preconditioning import PreconditionedNetwork
 from senone.nnet.tanh_network import blend, output_position, trained_layers
 from senone.nnet.torch_backend import TorchNetwork
 from senone.runtime.workers import Workers
@@ -109,7 +110,7 @@ def train_pass(
     optimisers = {
         key: Sgd(value.detach(), network.components[key[0]].fields["LearningRate"]) for key, value in parameters.items()
     }
-    descent, totals = Descent(parameters, optimisers, classifier.loss, Workers()), Totals()
+    descent, totals = Descent(parameters, Separately(optimisers), classifier.loss, Workers()), Totals()
     rng = np.random.default_rng(seed)
     draws, pool = rng.random(len(examples)), np.empty(0, np.float32)
     order = np.argsort(np.arange(len(draws)) + buffer * draws if buffer else draws)
@@ -122,7 +123,7 @@ def train_pass(
                 frames=some.frames + pool[rng.integers(len(pool) // 2) :][: some.frames.size].reshape(some.frames.shape)
             )
         for block in _blocks(some, minibatch):
-            totals.merge(descent.step([block], 1))
+            totals.merge(descent.step([block], Pace()))
     return totals
 
 
@@ -146,7 +147,7 @@ def best_blend(networks: list[Network], examples: Examples, workers: Workers) ->
     def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
         network = blend(networks, weights.reshape(shape))
         classifier = FrameClassifier(network)
-        descent = Descent(classifier.backend.parameters, {}, classifier.loss, workers)
+        descent = Descent(classifier.backend.parameters, Separately({}), classifier.loss, workers)
         gradients, totals = descent.gradients(list(_blocks(examples, _BLOCK)))
         layer_of, slopes = (
             {name: i for i, name in enumerate(dict.fromkeys(name for name, _ in gradients))},

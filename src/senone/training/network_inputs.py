@@ -2,15 +2,24 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from senone.features.cmvn import OnlineCmvn
+from senone.io.compressed import compress
+from senone.io.kaldi import Reader, Writer
+from senone.io.tables import Table, write_ark
+from senone.io.text import read_integer, write_lines
+from senone.recognize.online_setup import OnlineSetup
+from senone.training.chain_examples import Inputs
 from senone.gmm.ivectors import IvectorModel, periodic_ivectors
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, pack
 from senone.training.dataset import Dataset, Item
 
 _FRAMES_PER_TASK = 10_000
+_PSEUDO_SPEAKER_UTTERANCES = 2
 
 
 def speaker_runs(data: Dataset, most: int | None) -> list[list[Item]]:
@@ -37,3 +46,32 @@ def extract_ivectors(
         for done in workers.map(partial(_ivectors, data, model), tasks):
             yield from done
             advance(1)
+
+
+def store_inputs(data: Dataset, setup: OnlineSetup, out: Path, workers: Workers) -> None:
+    """Features after any online CMVN, and any i-vectors. Short pseudo-speakers teach it to do with little history."""
+    runs = speaker_runs(data, _PSEUDO_SPEAKER_UTTERANCES)
+    if model := setup.ivectors:
+        write_ark(out / "ivectors.ark", extract_ivectors(data, model, runs, workers), Writer.compressed)
+        write_lines(out / "ivector_period", [str(model.options.ivector_period)])
+
+    def normalised(items: list[Item]) -> list[tuple[str, bytes]]:
+        done, speaker = [], None
+        for item in items:
+            frames = data.features[item.id]
+            if setup.cmvn:
+                frames = (cmvn := OnlineCmvn(*setup.cmvn, speaker)).push(frames)
+                speaker = cmvn.speaker_stats
+            done.append((item.id, compress(frames)))
+        return done
+
+    write_ark(out / "feats.ark", (entry for done in workers.map(normalised, runs) for entry in done), Writer.raw)
+
+
+def stored_inputs(folder: Path) -> Inputs:
+    def table(name: str) -> Table[np.ndarray]:
+        return Table.from_ark(folder / name, Reader.stored_array, skip=Reader.skip_array)
+
+    if not (folder / "ivectors.ark").exists():
+        return Inputs(table("feats.ark"))
+    return Inputs(table("feats.ark"), table("ivectors.ark"), read_integer(folder / "ivector_period"))

@@ -9,14 +9,21 @@ from pydantic import Field
 
 from senone.corpus.reading import read_corpus
 from senone.errors import SenoneError, require_extra, some
-from senone.io.files import StrPath, copy, write_bytes
+from senone.io.files import StrPath, copy, read_bytes, write_bytes
 from senone.options import flag, write_config
 from senone.recognize.layout import SCORING_CONFIG
 from senone.recognize.model import Model, load
 from senone.runtime.progress import log, report_to_stderr
 from senone.runtime.workers import local_workers
-from senone.training.chain_options import ChainOptions
-from senone.training.chain_recipe import SUBSAMPLING, ChainRecipe
+from senone.training.chain_options import ChainOptions, TrainerOptions
+from senone.training.chain_recipe import SUBSAMPLING, THREE_SPEEDS, ChainRecipe, varied_versions
+from senone.training.fine_tuning import FineTuning, TuningRun, source_model
+from senone.training.history import History
+from senone.training.networks import Blueprint, cnn_tdnnf, tdnn_lstm
+from senone.training.report import REPORT, Report
+from senone.corpus.corpus import Corpus
+from senone.nnet.devices import chosen_device
+from functools import partial
 from senone.training.gmm_recipe import Ladder, copy_gmm, gmm_ladder, lang_with_probabilities
 from senone.training.model_folder import DECODING, WORK, claimed, publish
 from senone.training.run import Run
@@ -24,15 +31,34 @@ from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
 from senone.training.tuning import calibrate, choose_weights
 from senone.training.workspace import Output, Workspace
 
-Recipe = Literal["chain-lstm", "tanh", "gmm"]
+Recipe = Literal["chain", "chain-lstm", "tanh", "gmm"]
+
+_FINE_TUNING_RATES = {"learning_rate": 0.005, "adam_learning_rate": 0.001}
+_FINE_TUNING_RATES |= {"initial_effective_lrate": 0.0005, "final_effective_lrate": 0.00005}
 
 
 class TrainOptions(ChainOptions):
-    recipe: Recipe = "chain-lstm"
+    recipe: Recipe = "chain"
     epochs: int | None = Field(None, ge=1)
     """Passes over the data. By default there are more for less data."""
     width: int | None = Field(None, ge=16, le=8192)
     """Of the network's hidden layers. By default it grows with the data."""
+    xconfig: Path | None = None
+    """A network of your own for the chain recipe, in Kaldi's xconfig form. --config takes it too."""
+
+    def uses(self, fine_tuning: bool) -> set[str]:
+        """The names of the options that bear on this run."""
+        if self.recipe in ("gmm", "tanh"):
+            return {"epochs", "width"} if self.recipe == "tanh" else set()
+        natural = {"initial_effective_lrate", "final_effective_lrate"}
+        idle = {"learning_rate", "adam_learning_rate", "weight_decay"} if self.optimiser == "natural-gradient" else natural
+        idle |= {"learning_rate"} if self.optimiser == "adamw" else set()
+        idle |= {"width"} if self.xconfig or fine_tuning else set()
+        idle |= {"xconfig"} if self.recipe == "chain-lstm" or fine_tuning else set()
+        return set(type(self).model_fields) - idle - {"recipe"}
+
+    def trainer(self, usual_epochs: int) -> TrainerOptions:
+        return TrainerOptions.among(dict(self) | {"passes": self.epochs or usual_epochs})
 
 
 class _Draft(NamedTuple):
@@ -68,34 +94,47 @@ def _tanh(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Dra
     return _Draft(assemble, {"acoustic_scale": 0.08, "beam": 13}, run.graph(lang, gmm, self_loop_scale=0.1), (network,))
 
 
-def _chain_lstm(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Draft:
-    gmm = ladder.final
-    chain = ChainRecipe(run, gmm, ChainOptions.among(dict(options)), options.epochs, options.width)
+def _chain(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Draft:
+    gmm, sizes = ladder.final, run.sizes
+    if options.recipe == "chain-lstm":
+        trainer, versions = options.trainer(sizes.epochs), THREE_SPEEDS
+        blueprint = tdnn_lstm(sizes.ivector_dim, options.width or sizes.width)
+    else:
+        trainer = options.trainer(sizes.tdnnf_epochs)
+        versions = varied_versions(sizes.hours, trainer.passes)
+        blueprint = cnn_tdnnf(sizes.ivector_dim, options.width or sizes.tdnnf_width, sizes.tdnnf_layers)
+        blueprint = Blueprint.read(options.xconfig) if options.xconfig else blueprint
+    chain = ChainRecipe(run, gmm, versions, blueprint)
+    network = chain.stages.network(blueprint, chain.tree, chain.inputs, chain.targets, trainer)
 
     def assemble(model: Path) -> None:
-        chain.assemble(model)
+        chain.assemble(network, model)
         copy_gmm(run, gmm, model / "align", model / "align")
 
     decoding = {"acoustic_scale": 1.0, "frame_subsampling_factor": SUBSAMPLING}
-    return _Draft(
-        assemble,
-        decoding,
-        run.graph(lang, chain.tree, self_loop_scale=1),
-        (chain.network, chain.extractor, chain.tree),
-    )
+    graph = run.graph(lang, chain.tree, self_loop_scale=1)
+    return _Draft(assemble, decoding, graph, (network, chain.extractor, chain.tree))
 
 
-_RECIPES = {"gmm": _gmm, "tanh": _tanh, "chain-lstm": _chain_lstm}
-_USES = {"gmm": set(), "tanh": {"epochs", "width"}, "chain-lstm": set(TrainOptions.model_fields) - {"recipe"}}
+def _fine_tuned(run: TuningRun, options: TrainOptions) -> _Draft:
+    tuning = FineTuning(run, options.trainer(run.sizes.fine_tuning_epochs))
+    decoding = {"acoustic_scale": 1.0, "frame_subsampling_factor": run.source.scoring().stride}
+    graph = run.graph(run.lang_stage, tuning.start, self_loop_scale=1)
+    return _Draft(tuning.assemble, decoding, graph, (tuning.network, tuning.start))
+
+
+_RECIPES = {"gmm": _gmm, "tanh": _tanh, "chain": _chain, "chain-lstm": _chain}
 
 
 def _stages(run: Run, options: TrainOptions) -> Output:
     """The GMM ladder, the recipe, and then a whole model, with its LM weight chosen on the held-out utterances."""
-    run.check(chain=options.recipe == "chain-lstm")
-    ladder = gmm_ladder(run)
-    gmm = ladder.final
-    lang = lang_with_probabilities(run, gmm)
-    draft = _RECIPES[options.recipe](run, ladder, lang, options)
+    run.check(chain=options.recipe.startswith("chain"))
+    if isinstance(run, TuningRun):
+        gmm, lang, draft = None, run.lang_stage, _fine_tuned(run, options)
+    else:
+        gmm = (ladder := gmm_ladder(run)).final
+        lang = lang_with_probabilities(run, gmm)
+        draft = _RECIPES[options.recipe](run, ladder, lang, options)
     settings = (
         DECODING | draft.decoding | {"endpoint.silence_phones": ":".join(map(str, run.lang.phone_list("silence")))}
     )
@@ -105,6 +144,7 @@ def _stages(run: Run, options: TrainOptions) -> Output:
         copy(lang.folder, model / "lang")
         write_config(model / "conf" / "model.conf", settings)
         draft.assemble(model)
+        write_config(model / "conf" / "model.conf", settings)  # over that of a model that it started from
         (scale, penalty), errors = choose_weights(model, run.held_out, run.workers)
         write_config(model / "conf" / "model.conf", settings | {"acoustic_scale": scale})
         write_config(model / SCORING_CONFIG, {"insertion_penalty": penalty})
@@ -118,6 +158,40 @@ def _stages(run: Run, options: TrainOptions) -> Output:
     )
 
 
+def transcribed_corpus(path: Path, channel: int | None = None) -> Corpus:
+    corpus = read_corpus(path, channel).transcribed()
+    if not corpus.utterances:
+        raise SenoneError("has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or a `text` file", path)
+    return corpus
+
+
+def _checked(options: dict[str, Any], fine_tuning: bool) -> TrainOptions:
+    """Every fault that can be told from the options alone."""
+    chosen = TrainOptions.checked(options)
+    if fine_tuning and chosen.recipe != "chain":
+        raise SenoneError("--from keeps the network that it is given, so it takes no other --recipe")
+    if idle := sorted(chosen.model_dump(exclude_defaults=True).keys() - chosen.uses(fine_tuning) - {"recipe"}):
+        beside = " with these options" * chosen.recipe.startswith("chain")
+        raise SenoneError(f"the {chosen.recipe} recipe has no use for {some(map(flag, idle))}{beside}")
+    if chosen.recipe != "gmm":
+        require_extra("train", f"the {chosen.recipe} recipe", "torch")
+    if chosen.device:
+        chosen_device(chosen.device)
+    if chosen.xconfig:
+        Blueprint.read(chosen.xconfig)
+    return TrainOptions.checked(_FINE_TUNING_RATES | options) if fine_tuning else chosen
+
+
+def _report(run: Run, model: Path, options: TrainOptions) -> Report:
+    facts = {
+        "Recipe": options.recipe + " (fine-tuned)" * isinstance(run, TuningRun),
+        "Speech": f"{run.sizes.hours:.2f} hours in {len(run.data.items)} utterances by {len(run.data.speakers())} speakers",
+        f"WER on {len(run.held_out)} held-out utterances": read_bytes(model / "held_out.txt").decode().removeprefix("%WER"),
+    }
+    history = History.read(run.workspace.folder / "network") if options.recipe.startswith("chain") else None
+    return Report(f"Training of {model.resolve().name}", facts, history, run.workspace.seconds, run.skipped)
+
+
 def train(
     corpus: StrPath,
     out: StrPath,
@@ -126,6 +200,7 @@ def train(
     lm: StrPath | None = None,
     lm_text: StrPath | None = None,
     strict_lexicon: bool = False,
+    from_model: StrPath | None = None,
     channel: int | None = None,
     jobs: int | None = None,
     overwrite: bool = False,
@@ -136,27 +211,22 @@ def train(
 
     Without a `lexicon`, words are spelled by their letters. Words that it lacks get guessed pronunciations, unless
     `strict_lexicon` is set. Without an ARPA file `lm` or a file of sentences `lm_text`, the language model is made from
-    the transcripts. `options` are `recipe` and those of its stages.
+    the transcripts. With `from_model`, that chain model is fine-tuned. `options` are `recipe` and those of its stages.
     Finished stages are kept in `out/work`: a second call does only what has changed or was cut short.
     """
-    chosen, folder = TrainOptions.checked(options), Path(out)
+    chosen, folder = _checked(options, bool(from_model)), Path(out)
     if lm and lm_text:
         raise SenoneError("give --lm or --lm-text, not both")
-    if chosen.recipe != "gmm":
-        require_extra("train", f"the {chosen.recipe} recipe", "torch")
-    if idle := sorted(chosen.model_dump(exclude_defaults=True).keys() - _USES[chosen.recipe] - {"recipe"}):
-        raise SenoneError(f"the {chosen.recipe} recipe has no use for {some(map(flag, idle))}")
-    transcribed = read_corpus(Path(corpus), channel).transcribed()
-    if not transcribed.utterances:
-        raise SenoneError(
-            "has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or a `text` file", corpus
-        )
+    kind = partial(TuningRun, source=source_model(Path(from_model), folder, bool(lexicon))) if from_model else Run
+    transcribed = transcribed_corpus(Path(corpus), channel)
     sources = (Path(path) if path else None for path in (lexicon, lm, lm_text))
     with claimed(folder, overwrite), report_to_stderr() if progress else nullcontext(), local_workers(jobs) as workers:
-        run = Run(transcribed, *sources, Workspace(folder / WORK), workers, strict_lexicon)  # type: ignore[call-arg, arg-type]
-        model, given = _stages(run, chosen), chosen.model_dump(include=_USES[chosen.recipe])
+        run = kind(transcribed, *sources, Workspace(folder / WORK), workers, strict_lexicon)  # type: ignore[call-arg, arg-type]
+        model = _stages(run, chosen)
+        given = chosen.model_dump(mode="json", include=chosen.uses(bool(from_model)) - {"xconfig"})
         facts = {"recipe": chosen.recipe, "options": given, "hours": round(run.sizes.hours, 3)}
         publish(model.folder, folder, facts | {"unknown_word_trained": run.unknown_word_trained})
         run.report(folder / WORK / "skipped.txt")
-        log.info("the model is in %s", folder)
+        _report(run, folder, chosen).write(folder)
+        log.info("the model is in %s, with %s", folder, REPORT)
     return load(folder)

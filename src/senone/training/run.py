@@ -177,9 +177,12 @@ class Run:
         def length(group: list[Utterance]) -> float:
             return sum(seconds[utterance.id] for utterance in group)
 
-        groups = [group for group in by_speaker(usable).values() if length(group) <= goal / 2]
+        speakers = sorted(by_speaker(usable).values(), key=length)
+        groups = [group for group in speakers if length(group) <= goal / 2]
         if sum(map(length, groups)) < goal:
-            groups = [[utterance] for utterance in usable]
+            groups = speakers[:2]
+            if not goal / 2 <= sum(map(length, groups)) <= 2 * goal:
+                groups = [[utterance] for utterance in usable]
         chosen = pack(sorted(groups, key=lambda group: seed_of(group[0].id)), length, goal)[0]
         return sorted((utterance for group in chosen for utterance in group), key=lambda utterance: utterance.id)
 

@@ -65,22 +65,18 @@ class Sizes:
     def epochs(self) -> int:
         return self._scaled(24, -0.1, 12, 30)
 
+    @property
+    def tdnnf_width(self) -> int:
+        return self._scaled(390, 0.3, 160, 1536, 32)
 
-def lstm_xconfig(feature_dim: int, ivector_dim: int, width: int, num_pdfs: int) -> str:
-    """Kaldi's TDNN-LSTMB for WSJ at a width of 448, and in proportion at others."""
-    cells, narrow = (max(16, round(width * share / 16) * 16) for share in (6 / 7, 4 / 7))
-    tdnn = f"l2-regularize=0.01 dim={width} bias-stddev=0"
-    lstm = f"l2-regularize=0.005 cell-dim={cells} bottleneck-dim={narrow}"
-    output = f"input=lstm3 l2-regularize=0.005 bottleneck-dim={narrow} output-delay=8 dim={num_pdfs}"
-    return f"""\
-input dim={ivector_dim} name=ivector
-input dim={feature_dim} name=input
-fixed-affine-layer name=lda delay=5 input=Append(-2,-1,0,1,2,ReplaceIndex(ivector, t, 0))
-relu-batchnorm-layer name=tdnn1 {tdnn}
-relu-batchnorm-layer name=tdnn2 {tdnn} input=Append(-1,0,1)
-relu-batchnorm-layer name=tdnn3 {tdnn} input=Append(-3,0,3)
-relu-batchnorm-layer name=tdnn4 {tdnn} input=Append(-3,0,3)
-lstmb-layer name=lstm3 {lstm} self-scale=2.0 decay-time=20 delay=-3
-output-layer name=output {output} include-log-softmax=false
-output-layer name=output-xent {output} learning-rate-factor=5.0
-"""
+    @property
+    def tdnnf_layers(self) -> int:
+        return self._scaled(6.5, 0.2, 4, 13)
+
+    @property
+    def tdnnf_epochs(self) -> int:
+        return self._scaled(40, -0.15, 15, 45)
+
+    @property
+    def fine_tuning_epochs(self) -> int:
+        return self._scaled(9, -0.3, 3, 15)

@@ -5,7 +5,7 @@ import json
 import shutil
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from senone import __version__
@@ -45,6 +45,8 @@ def hash_of(parts: Iterable[object]) -> str:
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
+    seconds: dict[str, float] = field(default_factory=dict)
+    """How long each stage took when it was last run."""
 
     def stage(self, name: str, run: Callable[[Path], object], *depends_on: object) -> Output:
         """Call `run` with a folder to fill, unless that was done already for the same `depends_on`.
@@ -55,6 +57,7 @@ class Workspace:
         manifest = _read_manifest(folder)
         if manifest.get("key") == key and "files" in manifest and manifest["files"] == contents(folder):
             log.info("%s: already done", name)
+            self.seconds[name] = manifest.get("seconds", 0)
             return Output(folder, hash_of(manifest["files"].items()))
         if manifest != {"key": key} and folder.exists():
             if not (folder / _MANIFEST).exists() and contents(folder):
@@ -67,9 +70,10 @@ class Workspace:
         began = time.monotonic()
         log.info("%s: started", name)
         run(folder)
-        files = contents(folder)
-        write_bytes(folder / _MANIFEST, json.dumps({"key": key, "files": files}, indent=1).encode())
-        log.info("%s: done in %s", name, clock(time.monotonic() - began))
+        files, seconds = contents(folder), time.monotonic() - began
+        write_bytes(folder / _MANIFEST, json.dumps({"key": key, "files": files, "seconds": seconds}, indent=1).encode())
+        log.info("%s: done in %s", name, clock(seconds))
+        self.seconds[name] = seconds
         return Output(folder, hash_of(files.items()))
 
 

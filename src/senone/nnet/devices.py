@@ -1,0 +1,33 @@
+"""Where PyTorch runs."""
+
+import os
+from importlib.util import find_spec
+from typing import Any, Literal
+
+from senone.errors import SenoneError
+
+Device = Literal["cpu", "cuda"]
+
+
+def chosen_device(wish: Device | None) -> Device:
+    """By default, a GPU where there is one."""
+    import torch
+
+    has_gpu = wish != "cpu" and torch.cuda.is_available() and find_spec("triton")
+    if wish == "cuda" and not has_gpu:
+        raise SenoneError("--device cuda needs an NVIDIA GPU, and a build of PyTorch for CUDA with Triton")
+    return "cuda" if has_gpu else "cpu"
+
+
+def runs_triton(tensor: Any) -> bool:
+    """Triton's interpreter lets the GPU's kernels be checked without one."""
+    return (tensor.is_cuda and find_spec("triton") is not None) or os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def has_bfloat16(device: Device) -> bool:
+    """Whether it multiplies bfloat16 itself. Elsewhere PyTorch emulates that, slowly."""
+    import torch
+
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))

@@ -1,0 +1,177 @@
+"""The stand-in for `nnet3/chain/train.py`."""
+
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from senone.corpus.corpus import report_skipped
+from senone.errors import SenoneError, require_extra
+from senone.features.cmvn import Cmvn, CmvnOptions
+from senone.fst.files import read_fst
+from senone.graph.folder import read_hmms
+from senone.hmm.transitions import TransitionModel
+from senone.io.files import copy, digest, read_bytes, require_files
+from senone.io.kaldi import Reader, read_object
+from senone.io.tables import Table
+from senone.io.text import read_integer, read_keyed, write_lines
+from senone.lang.symbols import check_phones_compatible
+from senone.nnet.files import NetworkModel, read_nnet3
+from senone.nnet.network import Network
+from senone.nnet.xconfig import Xconfig
+from senone.options import option_words
+from senone.runtime.progress import log
+from senone.runtime.workers import Workers
+from senone.steps.chain_train_options import TrainPyOptions
+from senone.steps.placement import Placement
+from senone.training.alignment_lattices import read_phone_graphs
+from senone.training.alignments import read_phone_spans
+from senone.training.chain_examples import SUPERVISION, ChainExamples, Inputs, Take, store_supervision, stored_supervision
+from senone.training.chain_options import TrainerOptions
+from senone.training.chain_tree import write_denominator
+from senone.training.dataset import Dataset, seed_of
+from senone.training.history import History
+from senone.training.report import Report
+from senone.training.workspace import hash_of
+
+_MOST_HELD_OUT, _HELD_OUT_SHARE = 300, 0.05
+_RUN_KEY = ".checkpoint_key"
+
+
+class _Normalised(Mapping[str, np.ndarray]):
+    """A data directory's features after each speaker's CMVN."""
+
+    def __init__(self, data: Dataset, options: CmvnOptions):
+        self._features, by_speaker = data.features, {name: Cmvn(stats, options) for name, stats in data.cmvn.items()}
+        self._cmvn = {item.id: by_speaker[item.speaker] for item in data.items}
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        return self._cmvn[key].push(self._features[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cmvn)
+
+    def __len__(self) -> int:
+        return len(self._cmvn)
+
+
+def _inputs(data: Dataset, options: TrainPyOptions) -> Inputs:
+    features = _Normalised(data, options.cmvn_opts) if options.cmvn_opts.norm_means else data.features
+    if (folder := options.ivector_dir) is None:
+        return Inputs(features)
+    ivectors = Table.from_scp(folder / "ivector_online.scp", Reader.matrix)
+    if lacking := next((item.id for item in data.items if item.id not in ivectors), None):
+        raise SenoneError(f"has no i-vectors for {lacking}: it is of another data directory", folder)
+    return Inputs(features, ivectors, read_integer(folder / "ivector_period"))
+
+
+def _held_out(data: Dataset, options: TrainPyOptions) -> set[str]:
+    """With all perturbed copies of each."""
+    copies = options.feat_dir / "utt2uniq"
+    original = {key: rest for key, (_, rest) in read_keyed(copies).items()} if copies.exists() else {}
+    names = sorted({original.get(item.id, item.id) for item in data.items}, key=seed_of)
+    count = options.egs_opts.num_utts_subset or min(_MOST_HELD_OUT, 1 + int(_HELD_OUT_SHARE * len(names)))
+    if 2 * count > len(names):
+        raise SenoneError(f"has {len(names)} utterances, which is too few to hold out {count}", options.feat_dir)
+    chosen = set(names[:count])
+    return {item.id for item in data.items if original.get(item.id, item.id) in chosen}
+
+
+def _egs(options: TrainPyOptions) -> Path:
+    """A folder of supervision. The features are read where they are."""
+    folder, tree = options.egs_dir or options.dir / "egs", options.tree_dir / "tree"
+    if options.egs_dir is None:
+        phones = read_phone_graphs(options.lat_dir, options.lat_dir / "final.mdl")
+        store_supervision(folder, phones, read_hmms(options.tree_dir)[0])
+        copy(tree, folder / "tree")
+    elif not (folder / SUPERVISION).exists():
+        raise SenoneError("holds no examples that senone made, and Kaldi's are not read: leave --egs.dir out", folder)
+    elif digest(folder / "tree") != digest(tree):
+        raise SenoneError(f"was made for another tree than {tree}", folder)
+    return folder
+
+
+def _read_network(reader: Reader) -> Network:
+    return read_nnet3(reader) if reader.peek() == "<Nnet3>" else NetworkModel.read(reader).network
+
+
+def _check_outputs(network: Network, transitions: TransitionModel, path: Path) -> None:
+    for name in ("output", "output-xent"):
+        layer = network.components.get(f"{name}.affine")
+        if layer and (rows := len(layer.fields["LinearParams"])) != transitions.num_pdfs:
+            raise SenoneError(f"its {name} has {rows} columns, but the tree has {transitions.num_pdfs} pdfs", path)
+
+
+def _first_iteration(options: TrainPyOptions, key: str, checkpoint: Path) -> int:
+    """A checkpoint of the same run serves, whatever --stage says. Another run's is deleted."""
+    mark = options.dir / _RUN_KEY
+    if checkpoint.exists() and mark.exists() and read_bytes(mark).decode().strip() == key:
+        return 0
+    checkpoint.unlink(missing_ok=True)
+    write_lines(mark, [key])
+    return max(options.stage, 0)
+
+
+def _describe(options: TrainPyOptions, trainer: TrainerOptions, history: History, num_iterations: int) -> None:
+    """The small files that decoding and Kaldi's own scripts look for."""
+    out = options.dir
+    sources = [options.tree_dir / "tree", options.tree_dir / "phones.txt"]
+    for source in filter(Path.exists, [*sources, *([options.ivector_dir / "final.ie.id"] if options.ivector_dir else [])]):
+        copy(source, out / source.name)
+    notes = {"frame_subsampling_factor": trainer.subsampling, "num_iters": num_iterations, "srand": trainer.seed}
+    for name, value in (notes | {"cmvn_opts": option_words(options.cmvn_opts, all=True)}).items():
+        write_lines(out / name, [str(value)])
+    for name, key in (("train", "train"), ("valid", "held_out")):
+        found = {"output": history.objectives[key], "output-xent": history.objectives[f"{key}_xent"]}
+        lines = [f"Overall log-probability for '{output}' is {value:.6g} per frame" for output, value in found.items()]
+        write_lines(out / "log" / f"compute_prob_{name}.final.log", lines)
+
+
+def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) -> None:
+    """Train the network of DIR/configs/xconfig with LF-MMI. Run again after an interruption, it goes on where it was."""
+    require_extra("train", "training a network", "torch")
+    from senone.training.chain_training import CHECKPOINT, ChainTraining, initial_network
+
+    out, began, trainer = options.dir, time.monotonic(), options.trainer(placement.may_use_gpu)
+    start, feats = options.input_model or out / "configs" / "xconfig", options.feat_dir / "feats.scp"
+    require_files(start, feats, options.tree_dir / "ali.1.gz", options.lat_dir / "final.mdl")
+    if all((folder / "phones.txt").exists() for folder in (options.tree_dir, options.lat_dir)):
+        check_phones_compatible(options.tree_dir / "phones.txt", options.lat_dir / "phones.txt")
+    tree, transitions = read_hmms(options.tree_dir)
+    config = None if options.input_model else Xconfig.read(start, trainer.seed)
+    network = config.network if config else read_object(start, _read_network)
+    _check_outputs(network, transitions, start)
+
+    data, phones = Dataset.read(options.feat_dir), (own.phones for own in read_phone_spans(options.tree_dir).values())
+    write_denominator(out, phones, tree, transitions, options.lm_opts)
+    takes, egs = (Take(item.id, item.id, item.num_frames) for item in data.items), _egs(options)
+    whole = ChainExamples.of(takes, stored_supervision(egs), _inputs(data, options), read_fst(out / "den.fst"), trainer)
+    report_skipped(whole.skipped)
+    examples = whole.split(_held_out(data, options))
+    if config:
+        initial_network(config, examples[0], transitions.num_pdfs, workers)
+
+    def keeps(number: int) -> bool:
+        return not options.cleanup or number % options.preserve_model_interval == 0
+
+    training = ChainTraining(NetworkModel(transitions, network, np.empty(0)), examples, out, workers, keeps)
+    files = [start, feats, out / "den.fst", egs / SUPERVISION]
+    key = hash_of([trainer, options.cmvn_opts, options.egs_opts, options.ivector_dir, *map(digest, files)])
+    prepared = time.monotonic()
+    history = training.run(_first_iteration(options, key, out / CHECKPOINT))
+    _describe(options, trainer, history, len(training.schedule.jobs))
+    if options.cleanup and options.remove_egs and options.egs_dir is None:
+        for name in (SUPERVISION, "tree"):
+            (egs / name).unlink()
+        if not any(egs.iterdir()):
+            shutil.rmtree(egs)
+
+    seconds = {"examples": prepared - began, "network": time.monotonic() - prepared}
+    report = Report(f"Training of {out}", {"Parameters": network.num_parameters}, history, seconds, whole.skipped)
+    report.write(out)
+    write_lines(out / "accuracy.report", [report.text()])
+    if options.email and options.smtp_server:
+        report.mail(options.email, options.smtp_server)
+    log.info("the model is %s", out / "final.mdl")
