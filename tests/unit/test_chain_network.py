@@ -99,16 +99,14 @@ def test_masks_hide_as_much_as_they_should(style, proportion, size, mean):
 
 
 def test_a_truncation_margin_stops_derivatives_in_the_extra_context():
-    network = lively(tdnn_lstm(4, 32))
+    network, reached = lively(tdnn_lstm(4, 32)), []
+    for component in network.components.values():  # batch statistics and self-repair would reach every frame
+        component.kind = component.kind.replace("BatchNorm", "NoOp")
+        component.fields.pop("SelfRepairScale", None)
     plan = make_plan(lower(network, training=True), 3, 40)
-    reached = []
     for reach in (-np.inf, -11):
         inputs = inputs_for(plan, network)
         inputs["input"].requires_grad_()
-        for name in list(network.components):  # batch statistics would tie all frames together
-            if "batchnorm" in name:
-                network.components[name].kind = "NoOpComponent"
-        plan = make_plan(lower(network, training=True), 3, 40)
         TorchNetwork(network).run(plan, inputs, Extras(reach=(reach, np.inf)))["output"].sum().backward()
         reached.append(int(inputs["input"].grad.abs().sum((1, 2)).nonzero()[0]) + plan.inputs["input"][0])
     assert reached == [-40, -19]  # the loop's first frame within reach is -10, and the layers below look 9 back
