@@ -72,25 +72,24 @@ output-layer name=output-xent {output} learning-rate-factor=5.0
 
 
 def cnn_tdnnf(ivector_dim: int, width: int, layers: int) -> Blueprint:
-    """Convolutions over the mel spectrum, then `layers` of TDNN-F. All but the first run at a third of the frame rate."""
-    l2, filters = "l2-regularize=0.01", _share(width, 0.05)
-    conv = f"conv-relu-batchnorm-layer {l2}"
+    """Convolutions over the mel spectrum, then `layers` of TDNN-F, all at a third of the frame rate."""
+    l2, filters, narrow = "l2-regularize=0.01", _share(width, 0.05), _share(width, 0.3)
     tdnnf = f"{l2} dim={width} bottleneck-dim={_share(width, 0.15)} time-stride=3 dropout-proportion=0"
-    narrow, wide, near = _share(width, 0.3), "-2,-1,0,1,2", "-1,0,1"
+    patches = ["height-offsets=-2,-1,0,1,2 time-offsets=-3,-2,-1,0,1,2,3", *["height-offsets=-1,0,1 time-offsets=-3,0,3"] * 2]
+    beside = " input=Append(0, ReplaceIndex(ivector, t, 0))" if ivector_dim else ""
     lines = [
         *[f"input dim={ivector_dim} name=ivector"] * bool(ivector_dim),
         "input dim=40 name=input",
         "idct-layer name=idct input=input",
         "batchnorm-component name=spectrum",
-        "spec-augment-layer name=masks freq-max-proportion=0.15 time-zeroed-proportion=0",
-        f"{conv} name=cnn1 height-in=40 height-out=20 height-subsample-out=2 height-offsets={wide} time-offsets={wide} "
-        f"num-filters-out={filters}",
-        f"{conv} name=cnn2 height-in=20 height-out=10 height-subsample-out=2 height-offsets={near} time-offsets={near} "
-        f"num-filters-out={2 * filters}",
-        f"{conv} name=cnn3 height-in=10 height-out=10 height-offsets={near} time-offsets=-3,0,3 "
-        f"num-filters-out={2 * filters}",
-        f"relu-batchnorm-layer name=tdnn1 {l2} dim={width} bias-stddev=0" + " input=Append(0, ReplaceIndex(ivector, t, 0))" * bool(ivector_dim),
-        *(f"tdnnf-layer name=tdnnf{number + 2} {tdnnf}" for number in range(layers)),
+        "spec-augment-layer name=masks freq-max-proportion=0.3 time-zeroed-proportion=0.06 time-mask-max-frames=10",
+        *(
+            f"conv-relu-batchnorm-layer name=cnn{n + 1} {l2} height-in={40 >> n} height-out={20 >> n} "
+            f"height-subsample-out=2 {patch} num-filters-out={filters << n}"
+            for n, patch in enumerate(patches)
+        ),
+        f"relu-batchnorm-layer name=tdnn1 {l2} dim={width} bias-stddev=0{beside}",
+        *(f"tdnnf-layer name=tdnnf{n + 2} {tdnnf}" for n in range(layers)),
         f"linear-component name=prefinal-l {l2} dim={narrow} orthonormal-constraint=-1",
         f"prefinal-layer name=prefinal-chain {l2} big-dim={width} small-dim={narrow}",
         f"output-layer name=output {l2} dim=$num_targets include-log-softmax=false",

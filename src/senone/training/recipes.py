@@ -33,6 +33,7 @@ from senone.training.workspace import Output, Workspace
 
 Recipe = Literal["chain", "chain-lstm", "tanh", "gmm"]
 
+_SPEAKERS_FOR_IVECTORS = 200  # from fewer, a network learns the speakers themselves
 _FINE_TUNING_RATES = {"learning_rate": 0.005, "adam_learning_rate": 0.001}
 _FINE_TUNING_RATES |= {"initial_effective_lrate": 0.0005, "final_effective_lrate": 0.00005}
 
@@ -102,7 +103,8 @@ def _chain(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Dr
     else:
         trainer = options.trainer(sizes.tdnnf_epochs)
         versions = varied_versions(sizes.hours, trainer.passes)
-        blueprint = cnn_tdnnf(sizes.ivector_dim, options.width or sizes.tdnnf_width, sizes.tdnnf_layers)
+        ivector_dim = sizes.ivector_dim if len(run.data.speakers()) >= _SPEAKERS_FOR_IVECTORS else 0
+        blueprint = cnn_tdnnf(ivector_dim, options.width or sizes.tdnnf_width, sizes.tdnnf_layers)
         blueprint = Blueprint.read(options.xconfig) if options.xconfig else blueprint
     chain = ChainRecipe(run, gmm, versions, blueprint)
     network = chain.stages.network(blueprint, chain.tree, chain.inputs, chain.targets, trainer)
