@@ -32,7 +32,7 @@ def errors(bench: "Bench", model: str, recipe: str) -> Iterator[tuple[str, float
         return float(bench.run(f"cd {model}; {command} > ../hyp; senone score {data} ../hyp").output.split()[1])
 
     best = f"| lattice-best-path --acoustic-scale={scale} ark:- ark,t:- | {spell}"
-    if recipe == "chain-lstm":
+    if recipe.startswith("chain"):
         program, configs = "online2-wav-nnet3-latgen-faster", "--config=conf/online.conf --config=conf/model.conf"
         inputs = f"am/final.mdl graph/HCLG.fst ark:{data}/spk2utt scp:{data}/wav.scp"
         yield f"`{program}`", wer(f"{program} {configs} {inputs} ark:- {best}")

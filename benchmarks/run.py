@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import chain
 import decoding
 import english
 import numpy as np
@@ -38,11 +39,11 @@ class Bench:
 
     def __init__(self, shared: Path, scratch: Path, every: int = 1):
         self.corpora, self.every = shared / "corpora", every
-        self.root = shutil.copytree(shared / "kaldi-made/an4", scratch / "s5", copy_function=shutil.copyfile)
+        self.root = shutil.copytree(shared / "kaldi-made/an4", scratch / "s5", copy_function=shutil.copyfile, dirs_exist_ok=True)
         for path in [self.root, *self.root.rglob("*")]:
             path.chmod(0o755)
-        for config in self.root.rglob("mfcc*.conf"):
-            config.write_text(config.read_text() + "--dither=0\n")
+        for config in [*self.root.glob("conf/mfcc*.conf"), *self.root.glob("exp/**/mfcc*.conf")]:
+            config.write_text(config.read_text().removesuffix("--dither=0\n") + "--dither=0\n")
 
     def run(self, command: str, cores: int = 1) -> Cost:
         return measure(command, self.root, cores)
@@ -195,11 +196,14 @@ def _recipe(corpus: str, recipe: str, most_wer: float, most_seconds: float | Non
 
 QUICK = {f.__name__: f for f in (features, gmm_alignment, online_alignment, online_decoding, tanh_training, start_up)}
 RECIPES = {
-    "an4_chain": _recipe("an4", "chain-lstm", 6.5, 240),
+    "an4_chain": _recipe("an4", "chain", 4.0),
+    "an4_lstm": _recipe("an4", "chain-lstm", 6.5, 240),
     "an4_gmm": _recipe("an4", "gmm", 6.0),
     "an4_tanh": _recipe("an4", "tanh", 6.0),
     "libri5_gmm": _recipe("libri5", "gmm", 20.9),
     "libri5_tanh": _recipe("libri5", "tanh", 20.4),
+    "libri5_chain": _recipe("libri5", "chain", 14.3, 9000),
+    **{f.__name__: f for f in (chain.wsj_network, chain.wsj_example, chain.fine_tuning)},
 }
 LARGE = {
     f.__name__: f
@@ -226,6 +230,7 @@ def main() -> None:
         "--shared", type=Path, default=os.environ.get("SENONE_SHARED", Path(__file__).parents[2] / "shared")
     )
     parser.add_argument("--every", type=int, default=1, help="decode only every nth utterance of libri5's dev set")
+    parser.add_argument("--scratch", type=Path, help="work in this folder, and keep what is made there")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(ALL):
         parser.error(f"no benchmark is named {', '.join(unknown)}")
@@ -236,7 +241,7 @@ def main() -> None:
     row(["Work", "senone", "Kaldi", "Ratio", "Target", "Note"])
     row(["---"] * 6)
     with TemporaryDirectory() as scratch:
-        bench = Bench(arguments.shared.resolve(), Path(scratch), arguments.every)
+        bench = Bench(arguments.shared.resolve(), (arguments.scratch or Path(scratch)).resolve(), arguments.every)
         for name in arguments.names or QUICK:
             ALL[name](bench)
 

@@ -3,7 +3,7 @@
     python examples/wsj_chain.py data/train_si284 data/test_dev93 data/test_eval92 \
         --lexicon data/local/dict_nosp/lexicon.txt --lm lm_tgpr.arpa.gz --big-lm lm_tg.arpa.gz --out wsj
 
-The sizes suit WSJ's 80 hours. For AN4's 40 minutes, add: --leaves 300 --width 160 --jobs-final 2 --frames-per-iter 250000
+The sizes suit WSJ's 80 hours. For AN4's 40 minutes, add: --leaves 300 --width 160 --gaussians 64 --jobs-final 2 --frames-per-iter 250000
 """
 
 import argparse

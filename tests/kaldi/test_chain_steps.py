@@ -108,9 +108,9 @@ def test_training_averages_resumes_reuses_examples_and_mails(sh, prepared, mailb
     keep = "--cleanup.remove-egs=false", "--cleanup.preserve-model-interval=2"
     senone(*configure(first, prepared), *keep, "--reporting.email=me@example.org", "--reporting.smtp-server", server)
     history = History.read(first)
-    assert [row.jobs for row in history.iterations] == [2, 2, 2, 3, 3, 3]
+    assert [row.jobs for row in history.iterations] == [2, 2, 3, 3]
     assert history.objectives["held_out"] > max(-0.5, history.iterations[0].held_out)
-    assert sorted(path.name for path in first.glob("*.mdl")) == ["0.mdl", "2.mdl", "4.mdl", "6.mdl", "final.mdl"]
+    assert sorted(path.name for path in first.glob("*.mdl")) == ["0.mdl", "2.mdl", "4.mdl", "final.mdl"]
     assert figure(r"num-pdfs: (\d+)", sh(f"nnet3-am-info {first}/final.mdl")) == prepared
     (envelope,) = received
     assert envelope.rcpt_tos == ["me@example.org"]
@@ -132,8 +132,8 @@ def test_training_averages_resumes_reuses_examples_and_mails(sh, prepared, mailb
     assert len(counts) == history.steps + 2
     assert (second / "final.mdl").read_bytes() == (first / "final.mdl").read_bytes()
 
-    senone(*configure(first, prepared), "--stage=4")
-    assert [row.number for row in History.read(first).iterations] == [5, 6]
+    senone(*configure(first, prepared), "--stage=2")
+    assert [row.number for row in History.read(first).iterations] == [3, 4]
     assert not (first / "egs").exists()
     assert "3.mdl" in refusal(capsys, *configure(first, prepared), "--stage=3")
     assert "smtp-server" in refusal(capsys, *command, "--reporting.email=me@example.org")
