@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from senone.recognize.model import Model, load
     from senone.recognize.results import Mismatch, Phone, Transcript, Word
     from senone.recognize.stream import Segment, Stream
+    from senone.training.chain_data import ChainData
     from senone.training.recipes import train
 
 __version__ = "0.1.0"
 __all__ = [
+    "ChainData",
     "ChainLoss",
     "Mismatch",
     "Model",
