@@ -131,7 +131,7 @@ class Aligner:
         ]
         for utterance, tokens, match in zip(run, texts, self.acoustics.run(tasks), strict=True):
             results.append(
-                self._judged(utterance, tokens, match) if isinstance(match, Match) else Aligned(utterance, match)
+                self._judged(utterance, tokens, match, force) if isinstance(match, Match) else Aligned(utterance, match)
             )
             advance(not isinstance(match, _IsLong))
         return results
@@ -143,11 +143,11 @@ class Aligner:
             match, turns = match_long(self._matcher, u, duration, tokens, force, workers, advance)
         except UtteranceError as error:
             return Aligned(u, error)
-        return self._judged(u, tokens, match)._replace(turns=turns)
+        return self._judged(u, tokens, match, force)._replace(turns=turns)
 
-    def _judged(self, utterance: Utterance, tokens: list[Token], match: Match) -> Aligned:
+    def _judged(self, utterance: Utterance, tokens: list[Token], match: Match, force: bool) -> Aligned:
         transcript = marked(tokens, match.said, match.levels, match.duration)
-        if reason := objection(tokens, transcript):
+        if (transcript.mismatches or not force) and (reason := objection(tokens, transcript)):
             return Aligned(utterance, UtteranceError(reason))
         said = {index: token.likeliest for index, token in enumerate(tokens)} | {s.token: s.words for s in match.said}
         self.unknown_words.update([word for words in said.values() for word in words if word.is_unknown])

@@ -15,6 +15,8 @@ from senone.hmm.transitions import TransitionModel
 from senone.runtime.jit import summing_kernel
 from senone.search.search import Listener, Scorer
 
+_BELOW_BEST = 6.0  # for a network, which scores every pdf, the background is just this far below the best of them
+
 
 class GmmBackground:
     """One mixture, with a Gaussian for each state of each phone: a hundredth of the work of scoring every pdf."""
@@ -51,7 +53,9 @@ def phone_states(model: TransitionModel, names: Sequence[str]) -> np.ndarray:
 class Frames:
     """What an acoustic model would feed a search, kept for several, with the background as one more pdf."""
 
-    def __init__(self, scorer: Scorer, backgrounds: dict[Mixtures, GmmBackground]):
+    def __init__(self, scorer: Scorer, backgrounds: dict[Mixtures, GmmBackground], gain: float = 1):
+        """`gain` brings a network's scores to the scale of a GMM's, which is that of the margins."""
+        self._gain = np.float32(gain)
         self.num_frames, self._blocks, self._backgrounds = 0, list[np.ndarray](), backgrounds
         self._mixtures: Mixtures | None = None
         scorer(self)
@@ -60,8 +64,7 @@ class Frames:
 
     def advance(self, block: np.ndarray, mixtures: Mixtures | None = None) -> None:
         if mixtures is None:
-            peaks = block.max(axis=1, keepdims=True)
-            block = np.hstack([block, peaks + np.log(np.exp(block - peaks).mean(axis=1, keepdims=True))])
+            block = np.hstack([block, block.max(axis=1, keepdims=True) - _BELOW_BEST / self._gain])
         self._blocks.append(block)
         self.num_frames, self._mixtures = self.num_frames + len(block), mixtures
 
@@ -82,7 +85,7 @@ class Frames:
     def margins(self, pdfs: np.ndarray) -> np.ndarray:
         """Of a path that has these pdfs."""
         if not (mixtures := self._mixtures):
-            return self._values[np.arange(len(pdfs)), pdfs] - self._background
+            return self._gain * (self._values[np.arange(len(pdfs)), pdfs] - self._background)
         scores = self._background.copy()
         _score_path(self._values, pdfs, mixtures.offsets, mixtures.constants, mixtures.linear, scores)
         return scores - self._background

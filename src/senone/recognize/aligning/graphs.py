@@ -81,15 +81,15 @@ class Graphs:
             return np.append(values, np.array(more, values.dtype))
 
         self._arcs = Arcs(longer(first_id, loop + 2), longer(next_state, 0, LEAVES_PHONE), longer(loop_id, loop, loop))
-        self._costs = longer(model.costs(scales.transition_scale, scales.self_loop_scale), 0, 0)
+        self._costs = model.costs(scales.transition_scale, scales.self_loop_scale)
         self.pdf = longer(model.pdf, model.num_pdfs, model.num_pdfs)
         self.phone, self.starts_phone = longer(model.phone, 0, 0), longer(model.starts_phone, False, True)
 
-    def of_transcript(self, tokens: dict[int, Token], forgiving: bool) -> Graph:
+    def of_transcript(self, tokens: dict[int, Token], forgiving: bool, handicap: float = 0) -> Graph:
         """The tokens in order, with optional pauses.
 
         In a `forgiving` graph, a path may leave the text between any two tokens, pass through other speech and
-        pauses, and come back at any token.
+        pauses, and come back at any token. `handicap` is a cost for each frame of other speech.
         """
         graph = _Phones()
         gaps = [(graph.state(), graph.state()) for _ in range(len(tokens) + 1)]
@@ -103,7 +103,7 @@ class Graphs:
         finals = dict.fromkeys(gaps[-1], 0.0)
         if forgiving:
             finals |= self._ways_out(graph, gaps)
-        return self._expanded(graph, finals)
+        return self._expanded(graph, finals, handicap)
 
     def _maybe_pause(self, graph: _Phones, state: int, gap: tuple[int, int], costs: tuple[float, float]) -> None:
         """A gap between words is two states: one after a pause, and one after none."""
@@ -175,7 +175,7 @@ class Graphs:
                 graph.edges.append((state, phones[-1], labels[text], cost - paid, after[text]))
         return self._expanded(graph, {0: 0.0})
 
-    def _expanded(self, graph: _Phones, finals: dict[int, float]) -> Graph:
+    def _expanded(self, graph: _Phones, finals: dict[int, float], handicap: float = 0) -> Graph:
         tree, model = self._tree, self._model
         fst, windows = add_context(from_edges(0, finals, graph.edges), tree.width, tree.centre)
         centres = windows[:, tree.centre]
@@ -183,4 +183,5 @@ class Graphs:
         states[centres >= self._other] = -1
         states[centres == self._other, 0] = len(model.tuples)
         fst = add_self_loops(add_hmms(fst, states, self._arcs), self._arcs.loop_id, _MOST_COPIES)
-        return Graph(SearchGraph.of(fst, self.pdf, self._costs), graph.units)
+        costs = np.append(self._costs, np.float32([handicap, handicap]))
+        return Graph(SearchGraph.of(fst, self.pdf, costs), graph.units)

@@ -54,13 +54,15 @@ def marked(tokens: Sequence[Token], heard: Sequence[Said], levels: np.ndarray, d
 def objection(tokens: Sequence[Token], transcript: Transcript) -> str | None:
     """Why the text can't be taken for this audio's, if it can't.
 
-    Much of both must be matched. With a good run of words, either will do: it may be a chapter against its book.
+    Much of both must be matched, with each word counted by its confidence. With a good run of words, either will do:
+    it may be a chapter against its book.
     """
-    found = [word.end - word.start for word in transcript.words if not word.mark]
+    found = [(word.confidence or 0, word.end - word.start) for word in transcript.words if not word.mark]
     other = sum(item.end - item.start for item in transcript.mismatches if item.kind != "repeated")
     if len(tokens) <= 1 and other <= 2 * _SECONDS_FOR_A_TOKEN:
         return None
-    of_text, of_speech = len(found) / max(1, len(tokens)), sum(found) / max(1e-3, sum(found) + other)
+    of_text = sum(sure for sure, _ in found) / max(1, len(tokens))
+    of_speech = sum(sure * seconds for sure, seconds in found) / max(1e-3, other + sum(seconds for _, seconds in found))
     phones = sum(len(word.ways[0].phones) for token in tokens for word in token.likeliest)
     if of_text < _LEAST_SHARE and transcript.duration < min(_CLIP_SECONDS, phones * _PHONE_SECONDS):
         return TOO_SHORT
@@ -68,7 +70,7 @@ def objection(tokens: Sequence[Token], transcript: Transcript) -> str | None:
     is_convincing = max(runs, default=0) >= _CONVINCING_WORDS
     if of_text * of_speech >= _LEAST_SHARE**2 or (is_convincing and max(of_text, of_speech) >= _LEAST_SHARE):
         return None
-    return f"the transcript does not match the audio: {len(found)} of its {len(tokens)} words were found in it"
+    return f"the transcript does not match the audio: {of_text:.0%} of it fits {of_speech:.0%} of the speech"
 
 
 def _trusted(heard: Sequence[Said], num_tokens: int) -> list[int]:

@@ -24,10 +24,11 @@ NO_TOKEN = -1
 NOISE = "spn"
 LEVELS_PER_SECOND = 100
 
-_MOST_ACTIVE = 4000
+_MOST_ACTIVE, _GMM_SCALE_PER_SECOND = 4000, 10
 _SKIMMING_BEAM, _SKIMMING_ACTIVE = 11, 600
 _ROUGH_DOUBT = 8  # times `DEPARTURE`: a few wrong words do a speaker's transform no harm
-_WIDEST_MARGIN = 15
+_WIDEST_MARGIN, _ROUGH_MARGIN = 15, -2
+_HANDICAPS = [-1, 1, 4, 9], [0, 3, 3, 0]
 
 
 class Said(NamedTuple):
@@ -56,10 +57,13 @@ class Matcher:
         self.acoustics, self._options, model = acoustics, options, acoustics.transitions
         self.graphs = Graphs(tree, model, speller.silence, options)
         self._names = [NOISE, *map(speller.phone_name, range(1, len(model.classes)))]
+        self._is_speech = model.weights_of([speller.silence], 0) > 0
         self._backgrounds, self._lag = {}, 0.0
+        self._gain = options.acoustic_scale / acoustics.frame_seconds / _GMM_SCALE_PER_SECOND
         if isinstance(acoustics, GmmAcoustics):
             groups, features = phone_states(model, self._names), acoustics.features
             both = acoustics.model.mixtures, acoustics.model.unadapted
+            self._gain = 1
             self._backgrounds = {mixtures: GmmBackground(mixtures, groups) for mixtures in both if mixtures}
             # A boundary lies halfway between the centres of two windows, which is after the second one starts.
             self._lag = features.snip_edges * (features.frame_length - features.frame_shift) / 2000
@@ -73,33 +77,26 @@ class Matcher:
         """The audio is `start` seconds into its utterance. With `force`, all of the tokens are fitted to it."""
         strict, levels = cache(partial(self.graphs.of_transcript, tokens, False)), list[np.ndarray]()
 
-        def best(frames: Frames, doubt: float) -> tuple[Graph, Path, np.ndarray]:
-            """The forgiving graph is some ten times the work, so it is searched only where the strict path fits ill."""
+        def best(scorer: Scorer, doubt: float) -> tuple[Graph, Path, np.ndarray]:
+            frames = Frames(scorer, self._backgrounds, self._gain)
             if force:
-                path = complete_search(strict().search, frames.feed, self._tries).best_path()
-                return strict(), path, frames.margins(self.graphs.pdf[path.alignment])
-            frames.feed(search := Search(strict().search, self._tries[0]))
-            if search.num_frames and search.final_cost() < np.inf:
-                margins = frames.margins(self.graphs.pdf[(path := search.best_path()).alignment])
-                sums = np.cumsum(margins, dtype=float) * self._options.acoustic_scale
-                if (np.maximum.accumulate(sums.clip(0)) - sums).max() < doubt * DEPARTURE:
-                    return strict(), path, margins
-            graph = self.graphs.of_transcript(tokens, forgiving=True)
-            frames.feed(search := Search(graph.search, self._forgiving), with_background=True)
-            return graph, (path := search.best_path()), frames.margins(self.graphs.pdf[path.alignment])
+                graph, path = strict(), complete_search(strict().search, frames.feed, self._tries).best_path()
+            else:
+                graph, path = self._forgiven(frames, strict(), tokens, doubt)
+            return graph, path, frames.margins(self.graphs.pdf[path.alignment])
 
         def rough(scorer: Scorer) -> Path:
             """Only the frames of words that fit are adapted to."""
-            graph, path, margins = best(Frames(scorer, self._backgrounds), _ROUGH_DOUBT)
+            graph, path, margins = best(scorer, _ROUGH_DOUBT)
             kept = np.zeros_like(path.alignment)
             for label, bounds in self._units(path):
                 span = slice(bounds[0], bounds[-1])
                 if label >= FIRST_WORD and not graph.units[label - FIRST_WORD].word.is_noise:
-                    kept[span] = path.alignment[span] * (force or margins[span].mean() > -2)
+                    kept[span] = path.alignment[span] * (force or margins[span].mean() > _ROUGH_MARGIN)
             return path._replace(alignment=kept)
 
         def final(scorer: Scorer, duration: float) -> Match:
-            graph, path, margins = best(Frames(scorer, self._backgrounds), 0.5)
+            graph, path, margins = best(scorer, 0.5)
             is_plain = path.alignment.max(initial=0) <= self.acoustics.transitions.num_ids
             said = list(self._said(graph, path, margins, start, duration))
             return Match(said, start, duration, levels[0], path.alignment if is_plain else None)
@@ -109,6 +106,22 @@ class Matcher:
             return audio
 
         return read_and_measure, Job(final, rough)
+
+    def _forgiven(self, frames: Frames, strict: Graph, tokens: dict[int, Token], doubt: float) -> tuple[Graph, Path]:
+        """The forgiving graph is some ten times the work, so it is searched only where the strict path fits ill."""
+        frames.feed(search := Search(strict.search, self._tries[0]))
+        handicap, to_cost = 0.0, self._options.acoustic_scale / self._gain
+        if search.num_frames:
+            margins = frames.margins(self.graphs.pdf[(path := search.best_path()).alignment])
+            if self._backgrounds and len(spoken := margins[self._is_speech[path.alignment]]):
+                handicap = _handicap(float(np.median(spoken)))
+            sums = np.cumsum(margins + handicap, dtype=float) * to_cost
+            worst_stretch = (np.maximum.accumulate(sums.clip(0)) - sums).max()
+            if search.final_cost() < np.inf and worst_stretch < doubt * DEPARTURE:
+                return strict, path
+        graph = self.graphs.of_transcript(tokens, True, handicap * to_cost)
+        frames.feed(search := Search(graph.search, self._forgiving), with_background=True)
+        return graph, search.best_path()
 
     def skim(self, audio: Audio, bigrams: Graph) -> np.ndarray:
         """A quick, unadapted decoding: the number, the start and the end of each word."""
@@ -155,6 +168,11 @@ class Matcher:
                     sure = _confidence(total / frames)
                     yield Said(unit.token, phones[0].start, phones[-1].end, tuple(phones), tuple(words), sure)
                     phones, words, total, frames = [], [], 0.0, 0
+
+
+def _handicap(usual_margin: float) -> float:
+    """In noise or an echo the right words fit less well, and need more benefit of the doubt. A wrong text gets none."""
+    return float(np.interp(usual_margin, *_HANDICAPS))
 
 
 def _confidence(margin: float) -> float:
