@@ -13,6 +13,8 @@ from senone.lang.vocabulary import Vocabulary
 from senone.runtime.progress import log
 
 MOST_PHRASES, MOST_CHARACTERS, LONGEST_PHRASE = 5000, 100_000, 1000
+MOST_SPOKEN_WORDS = 100_000
+"""In all readings together, of which a numeral has several."""
 OTHER_TEXT = "[unk]"
 OTHER, CONTINUED = 1, 2
 """Labels: of speech outside the list, and of each spoken word of a written one but the first."""
@@ -53,6 +55,8 @@ def open_grammar(
     """
     numbers: dict[_Token, int] = {}
     rows = _sayable([_tokens(phrase, vocabulary) for phrase in phrases], can_say, any_order)
+    if sum(len(words) for row in rows for _, forms in row for words, _ in forms) > MOST_SPOKEN_WORDS:
+        raise SenoneError(f"the readings of the phrases' numerals pass the limit of {MOST_SPOKEN_WORDS:,} spoken words")
     tree = phrase_tree(tuple(numbers.setdefault(token, len(numbers)) for token in row) for row in rows)
     tokens, spoken = list(numbers), {"<eps>": 0}
     written = {"<eps>": 0, OTHER_TEXT: OTHER, "<continued>": CONTINUED}

@@ -49,7 +49,7 @@ class TwoParts(NamedTuple):
         can_leave[left.sources[is_word | (kinds[targets] == 0)]] = True
         kinds[(kinds == _OPEN) & can_leave] = _GATE
         graph = SearchGraph.of(left, pdf_of)
-        return cls(graph._replace(labels=graph.labels.astype(np.int32)), kinds, reach, *_weighed(right))
+        return cls(graph._replace(labels=graph.labels.astype(np.int32, copy=False)), kinds, reach, *_weighed(right))
 
     def with_grammar(self, right: Fst) -> "TwoParts":
         return TwoParts(self.left, self.kinds, self.reach, *_weighed(right))

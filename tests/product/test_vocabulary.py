@@ -1,0 +1,177 @@
+"""Phrase lists and added words, with a chain model and with a GMM, whose wider context needs a new graph."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import senone, write
+
+from senone import SenoneError, load
+from senone.graph.phrases import LONGEST_PHRASE, MOST_PHRASES
+from senone.lang.lexicon import read_lexicon
+from senone.recognize.added_words import MOST_WORDS, read_new_words
+from senone.recognize.model import _as_audio, _one
+
+
+@pytest.fixture(params=["chain_model", "gmm_model"])
+def folder(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def clips(speech):
+    """Distinct texts with their files, by voices that the small models know."""
+    return list(
+        {path.with_suffix(".lab").read_text().strip(): path for path in sorted(speech.glob("train/*/*.wav"))}.items()
+    )
+
+
+def assert_timed(transcript):
+    ends = [0, *(word.end for word in transcript.words)]
+    assert all(end <= word.start < word.end for end, word in zip(ends, transcript.words, strict=False))
+    assert all((w.phones[0].start, w.phones[-1].end) == (w.start, w.end) for w in transcript.words if w.text != "[unk]")
+
+
+def test_listed_phrases_are_heard_and_others_are_not(folder, clips):
+    model, listed = load(folder), [text for text, _ in clips[:12]]
+    general = model.transcribe(clips[20][1])
+    inside = [model.transcribe(path, phrases=[*listed, "[unk]"]).text == text for text, path in clips[:12]]
+    outside = [model.transcribe(path, phrases=listed).text == "[unk]" for _, path in clips[12:24]]
+    assert sum(inside) >= 11
+    assert sum(outside) >= 10
+    assert model.transcribe(clips[20][1]) == general
+    for quiet in (np.zeros(16000), np.random.default_rng(0).normal(0, 0.002, 32000)):
+        assert model.transcribe((quiet, 16000), phrases=listed).words == ()
+
+
+def test_phrases_keep_their_written_words(chain_model, clips):
+    digits = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+    text, path = next(clip for clip in clips if clip[0].startswith("dial"))
+    first, second, third, fourth = text.split()[1:]
+    phrase = f"Dial - {digits.index(first)} {second}-{third} {fourth.upper()}!"
+    model = load(chain_model, confidence=True, nbest=3)
+    found = model.transcribe(path, phrases=[phrase, "call Zebedee", ""])
+    assert found.text == found.alternatives[0].text == phrase
+    assert [word.confidence > 0.5 for word in found.words] == [True] * 4
+    assert_timed(found)
+
+    other = model.transcribe(path, phrases=["call Zebedee"])
+    assert (other.text, other.alternatives[0].text, other.words[0].confidence > 0.5) == ("[unk]", "[unk]", True)
+    assert (other.words[0].start, other.words[0].end) == pytest.approx(
+        (found.words[0].start, found.words[-1].end), abs=0.2
+    )
+    assert model.transcribe(path, phrases=["[unk]"]).text == "[unk]"
+
+
+def test_a_part_of_a_phrase_or_more_than_one_is_not_that_phrase(chain_model, clips):
+    model, (text, path) = load(chain_model), max(clips, key=lambda clip: len(clip[0]))
+    for phrase in (f"{text} tomorrow", text.split(None, 1)[1], text.rsplit(None, 1)[0]):
+        assert model.transcribe(path, phrases=[phrase]).text == "[unk]"
+
+
+def test_vosks_lists_allow_any_order(chain_model, clips):
+    model, (text, path) = load(chain_model, confidence=True), max(clips, key=lambda clip: len(clip[0]))
+    *words, last = text.split()
+    audio = _as_audio(path, None)
+    assert _one(model.decoder.for_phrases([" ".join([last, *words[::-1]])], any_order=True), audio, None).text == text
+    found = _one(model.decoder.for_phrases([*words, "[unk]"], any_order=True), audio, None)
+    assert found.text == " ".join([*words, "[unk]"])
+    assert_timed(found)
+
+
+@pytest.mark.parametrize(
+    ("phrases", "message"),
+    [
+        ("yes", "list of strings"),
+        ([3], "must be a string"),
+        ([], "no phrases"),
+        (["", "?"], "no phrases"),
+        (["yes"] * (MOST_PHRASES + 1), "limit"),
+        (["a" * (LONGEST_PHRASE + 1)], "limit"),
+        (["a" * LONGEST_PHRASE] * 200, "limit"),
+        (["call 東京"], "can't pronounce 東京"),
+        (["call [unk]"], "whole utterance"),
+    ],
+)
+def test_bad_lists_are_refused(gmm_model, phrases, message):
+    with pytest.raises(SenoneError, match=message):
+        load(gmm_model).decoder.for_phrases(phrases)
+
+
+def without(word, folder, speech, tmp_path):
+    """The model with a lexicon that lacks `word`, and the word's phones."""
+    entries = read_lexicon(speech / "lexicon.txt")
+    lexicon = write(
+        tmp_path / "lexicon", "".join(f"{e.word} {' '.join(e.phones)}\n" for e in entries if e.word != word)
+    )
+    senone("graph", "--model", folder, "--lexicon", lexicon, "--out", tmp_path / "model")
+    return tmp_path / "model", next(" ".join(entry.phones) for entry in entries if entry.word == word)
+
+
+def test_an_added_word_is_recognised_and_nothing_else_changes(folder, speech, clips, tmp_path):
+    smaller, phones = without("music", folder, speech, tmp_path)
+    model = load(smaller, confidence=True, nbest=2, rescore=speech / "lm.arpa")
+    (text, path), others = next(c for c in clips if "music" in c[0]), [c[1] for c in clips if "music" not in c[0]][:6]
+    old, before = model.decoder, [model.transcribe(other).text for other in others]
+    lacking = model.transcribe(path)
+    assert "music" not in lacking.text
+
+    model.add_words({"Musick": phones})
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(model.add_words, (["Zebedee"], ["R2D2", "LIGHT"], [])))
+    assert set(model.decoder.added) == {"musick", "zebedee", "r2d2", "light"}
+    found = model.transcribe(path)
+    assert found.text == found.alternatives[0].text == text.replace("music", "Musick")
+    assert " ".join(phone.text for phone in found.words[-1].phones) == phones
+    assert found.words[-1].confidence > 0.5
+    assert_timed(found)
+    assert [model.transcribe(other).text for other in others] == before
+    assert _one(old, _as_audio(path, None), None) == lacking
+    assert model.transcribe(path, phrases=[found.text]).text == found.text
+
+
+def test_a_spliced_graph_has_the_paths_of_one_built_again(chain_model, speech, clips, tmp_path):
+    smaller, phones = without("some", chain_model, speech, tmp_path)
+    spliced, rebuilt = load(smaller), load(smaller)
+    assert len(spliced.decoder._word_adder._junctions.states)
+    rebuilt.decoder._word_adder._junctions.states = ()
+    for model in (spliced, rebuilt):
+        model.add_words({"some": phones})
+    for text, path in [clip for clip in clips if "some" in clip[0]][:4]:
+        assert spliced.transcribe(path) == rebuilt.transcribe(path)
+        assert spliced.transcribe(path).text == text
+
+
+def test_words_cant_join_a_graph_of_phrases(folder, tmp_path):
+    senone(
+        "graph", "--model", folder, "--phrases", write(tmp_path / "list", "red\nblue\n"), "--out", tmp_path / "model"
+    )
+    with pytest.raises(SenoneError, match="only set sentences"):
+        load(tmp_path / "model").add_words(["pink"])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("word", "list of strings"),
+        ([None], "must be a string"),
+        (["new york"], "new_york"),
+        (["<eps>"], "reserved"),
+        (["東京"], "can't pronounce 東京"),
+        ({"word": "QQ"}, "lacks these phones: QQ"),
+        ({"word": 3}, "string of phones"),
+        (["a" * 101], "limit"),
+        (map(str, range(MOST_WORDS + 1)), "at most"),
+    ],
+)
+def test_bad_words_are_refused_and_change_nothing(gmm_model, words, message):
+    model = load(gmm_model)
+    decoder = model.decoder
+    with pytest.raises(SenoneError, match=message):
+        model.add_words(words)
+    assert model.decoder is decoder
+
+
+def test_a_file_of_words_may_give_phones(tmp_path):
+    path = write(tmp_path / "words", "\ufeffKaldi\r\n\r\nsenone\tS EH N\nsenone(2) S IY N")
+    assert read_new_words(path) == {"Kaldi": [], "senone": ["S EH N", "S IY N"]}
