@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import soundfile
 from support import senone, write
 
 from senone import SenoneError, load
 from senone.graph.phrases import LONGEST_PHRASE, MOST_PHRASES
 from senone.lang.lexicon import read_lexicon
 from senone.recognize.added_words import MOST_WORDS, read_new_words
-from senone.recognize.model import _as_audio, _one
 
 
 @pytest.fixture(params=["chain_model", "gmm_model"])
@@ -40,8 +40,15 @@ def test_listed_phrases_are_heard_and_others_are_not(folder, clips):
     assert sum(inside) >= 11
     assert sum(outside) >= 10
     assert model.transcribe(clips[20][1]) == general
-    for quiet in (np.zeros(16000), np.random.default_rng(0).normal(0, 0.002, 32000)):
-        assert model.transcribe((quiet, 16000), phrases=listed).words == ()
+
+
+def test_silence_is_no_answer_and_other_speech_is_one_across_pauses(chain_model, clips):
+    model, hiss = load(chain_model, nbest=2), np.random.default_rng(0).normal(0, 0.002, 48000)
+    for quiet in (np.zeros(16000), hiss):
+        assert model.transcribe((quiet, 16000), phrases=["two", "red"]).words == ()
+    first, second, third = (soundfile.read(path)[0] for _, path in clips[:3])
+    found = model.transcribe((np.r_[first, hiss, second, hiss, third], 16000), phrases=[clips[2][0]])
+    assert found.text == found.alternatives[0].text == f"[unk] {clips[2][0]}"
 
 
 def test_phrases_keep_their_written_words(chain_model, clips):
@@ -69,14 +76,26 @@ def test_a_part_of_a_phrase_or_more_than_one_is_not_that_phrase(chain_model, cli
         assert model.transcribe(path, phrases=[phrase]).text == "[unk]"
 
 
+def streamed(stream, *blocks):
+    segments = [*(segment for block in blocks for segment in stream.push(block)), *stream.finish()]
+    return " ".join(word.text for segment in segments for word in segment.words)
+
+
 def test_vosks_lists_allow_any_order(chain_model, clips):
-    model, (text, path) = load(chain_model, confidence=True), max(clips, key=lambda clip: len(clip[0]))
+    model, (text, path) = load(chain_model), max(clips, key=lambda clip: len(clip[0]))
     *words, last = text.split()
-    audio = _as_audio(path, None)
-    assert _one(model.decoder.for_phrases([" ".join([last, *words[::-1]])], any_order=True), audio, None).text == text
-    found = _one(model.decoder.for_phrases([*words, "[unk]"], any_order=True), audio, None)
-    assert found.text == " ".join([*words, "[unk]"])
-    assert_timed(found)
+    for phrases, answer in (([" ".join([last, *words[::-1]])], text), ([*words, "[unk]"], " ".join([*words, "[unk]"]))):
+        assert streamed(model.stream(phrases=phrases, any_order=True), path.read_bytes()) == answer
+
+
+def test_words_reach_later_streams_and_not_those_under_way(chain_model, speech, clips, tmp_path):
+    smaller, phones = without("music", chain_model, speech, tmp_path)
+    model, content = load(smaller), next(path for text, path in clips if "music" in text).read_bytes()
+    before, going = streamed(model.stream(), content), model.stream()
+    going.push(content[:16000])
+    model.add_words({"music": phones})
+    assert streamed(going, content[16000:]) == before
+    assert ("music" in before, "music" in streamed(model.stream(), content)) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -112,9 +131,8 @@ def test_an_added_word_is_recognised_and_nothing_else_changes(folder, speech, cl
     smaller, phones = without("music", folder, speech, tmp_path)
     model = load(smaller, confidence=True, nbest=2, rescore=speech / "lm.arpa")
     (text, path), others = next(c for c in clips if "music" in c[0]), [c[1] for c in clips if "music" not in c[0]][:6]
-    old, before = model.decoder, [model.transcribe(other).text for other in others]
-    lacking = model.transcribe(path)
-    assert "music" not in lacking.text
+    before = [model.transcribe(other).text for other in others]
+    assert "music" not in model.transcribe(path).text
 
     model.add_words({"Musick": phones})
     with ThreadPoolExecutor() as pool:
@@ -126,15 +144,14 @@ def test_an_added_word_is_recognised_and_nothing_else_changes(folder, speech, cl
     assert found.words[-1].confidence > 0.5
     assert_timed(found)
     assert [model.transcribe(other).text for other in others] == before
-    assert _one(old, _as_audio(path, None), None) == lacking
     assert model.transcribe(path, phrases=[found.text]).text == found.text
 
 
 def test_a_spliced_graph_has_the_paths_of_one_built_again(chain_model, speech, clips, tmp_path):
     smaller, phones = without("some", chain_model, speech, tmp_path)
     spliced, rebuilt = load(smaller), load(smaller)
-    assert len(spliced.decoder._word_adder._junctions.states)
-    rebuilt.decoder._word_adder._junctions.states = ()
+    assert len(spliced.decoder._vocabularies.adder._junctions.states)
+    rebuilt.decoder._vocabularies.adder._junctions.states = ()
     for model in (spliced, rebuilt):
         model.add_words({"some": phones})
     for text, path in [clip for clip in clips if "some" in clip[0]][:4]:

@@ -45,10 +45,9 @@ def read_new_words(path: Path) -> dict[str, list[str]]:
 
 
 class WordAdder:
-    """For one graph, as it was read."""
-
     def __init__(self, graph: DecodingGraph, pronouncer: Pronouncer, layout: Layout):
-        self._pronouncer, self._layout, self._words, tree = pronouncer, layout, graph.words, pronouncer.tree
+        self._graph, self._words = graph, graph.words
+        self._pronouncer, self._layout, tree = pronouncer, layout, pronouncer.tree
         if not isinstance(graph.graph, SearchGraph):
             raise SenoneError(
                 "words can't be added to a graph in two parts: make one with `senone graph`", graph.folder
@@ -74,10 +73,9 @@ class WordAdder:
         """Of each word, where there are `count` new ones."""
         return max(math.log(len(self._words) + count) - _FAVOUR, math.log(count) + _COST_OF_ALL)
 
-    def graph_with(
-        self, graph: DecodingGraph, words: Mapping[str, list[Pronunciation]]
-    ) -> tuple[DecodingGraph, list[int]]:
-        """`graph` is the first, or one from here. `words` are all that the first lacks. Returns their labels too."""
+    def graph_with(self, words: Mapping[str, list[Pronunciation]]) -> tuple[DecodingGraph, list[int]]:
+        """A copy of the graph with `words`, and their labels."""
+        graph = self._graph
         _check_count(len(words))
         pronouncer, ids, phones = self._pronouncer, dict(self._words.ids), self._pronouncer.phone_set.phones.ids
         free = max(ids.values()) + 3  # a G.carpa may have the next two for the ends of a sentence
@@ -86,9 +84,9 @@ class WordAdder:
             ids.setdefault(own[0].word, number)
         said = [Spelling(ids[e.word], [phones[p] for p in e.phones], -math.log(e.probability)) for e in entries]
         labels, cost = sorted({spelling.label for spelling in said}), self.cost(len(words))
-        if len(self._junctions.states) and isinstance(graph.graph, SearchGraph):
+        if len(self._junctions.states):
             weighed = [spelling._replace(cost=spelling.cost + cost) for spelling in said]
-            searched = self._junctions.spliced(graph.graph, weighed, pronouncer.pause)
+            searched = self._junctions.spliced(weighed, pronouncer.pause)
         else:
             searched = self._rebuilt(said, labels, cost)
         spellings = {} if graph.boundaries.positions else dict(graph.boundaries.pronunciations)

@@ -1,6 +1,6 @@
 """The decoder: acoustics, a search of the graph, and the way from its paths and lattices to transcripts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -36,6 +36,31 @@ _DEFAULTS = {"beam": 15, "lattice_beam": 6, "max_active": 7000}
 _PHRASE_BEAM = 24  # wide enough for other speech to last until a phrase that began well has failed
 
 
+class _Vocabularies:
+    """The makers of other vocabularies, which a decoder shares with all that come from it. Few runs need them."""
+
+    def __init__(self, parts: Parts, graph: DecodingGraph, silences: Sequence[int]):
+        self._parts, self._graph, self._silences = parts, graph, silences
+
+    @cached_property
+    def adder(self) -> "WordAdder":
+        from senone.recognize.added_words import WordAdder
+
+        return WordAdder(self._graph, self._pronouncer, self._parts.layout)
+
+    @cached_property
+    def phrases(self) -> "PhraseCompiler":
+        from senone.recognize.phrases import PhraseCompiler
+
+        return PhraseCompiler(self._graph, self._pronouncer, self._silences)
+
+    @cached_property
+    def _pronouncer(self) -> "Pronouncer":
+        from senone.recognize.pronouncer import Pronouncer
+
+        return Pronouncer(self._parts)
+
+
 class Decoder:
     """It never changes, so any number of threads can use it. Other vocabularies come as other decoders."""
 
@@ -65,6 +90,8 @@ class Decoder:
         )
         self.endpoints = EndpointOptions.from_settings(layout.settings)
         self._silence = self.endpoints.silence_phones or self.graph.silence_phones
+        self._joined: Callable[[Transcript], Transcript] = lambda transcript: transcript
+        self._vocabularies = _Vocabularies(parts, self.graph, self._silence)
         self.added: dict[str, list[Pronunciation]] = {}
         """The words that have joined the graph's own, by their lower case."""
 
@@ -78,10 +105,10 @@ class Decoder:
         from senone.recognize.phrases import PhraseTimer
 
         check_phrases(phrases)
-        graph = self.graph.but(*self._phrase_compiler.compile(phrases, any_order, self.added))
+        graph = self.graph.but(*self._vocabularies.phrases.compile(phrases, any_order, self.added))
         other, model, step = copy(self), self._timer.model, self._timer.frame_seconds
-        other._timer = PhraseTimer(graph.words, graph.boundaries, model, step, self._silence, any_order)
-        other.graph, other._rescorer = graph, None
+        other._timer = timer = PhraseTimer(graph.words, graph.boundaries, model, step, self._silence, any_order)
+        other.graph, other._rescorer, other._joined = graph, None, timer.joined
         other.options = self.options.but(beam=max(self.options.beam, _PHRASE_BEAM))
         return other
 
@@ -89,32 +116,14 @@ class Decoder:
         """One whose general vocabulary has `words` too."""
         if type(self._timer) is not Timer:
             raise SenoneError("words can't be added to a list of phrases: make a longer list")
-        adder, other = self._word_adder, copy(self)
+        adder, other = self._vocabularies.adder, copy(self)
         if not (new := adder.pronounced(words)):
             return self
         other.added = self.added | new
-        other.graph, labels = adder.graph_with(self.graph, other.added)
+        other.graph, labels = adder.graph_with(other.added)
         other._timer = replace(self._timer, words=other.graph.words, boundaries=other.graph.boundaries)
         other._rescorer = self._rescorer and self._rescorer.with_words(labels, adder.cost(len(labels)))
         return other
-
-    @cached_property
-    def _word_adder(self) -> "WordAdder":
-        from senone.recognize.added_words import WordAdder
-
-        return WordAdder(self.graph, self._pronouncer, self._parts.layout)
-
-    @cached_property
-    def _pronouncer(self) -> "Pronouncer":
-        from senone.recognize.pronouncer import Pronouncer
-
-        return Pronouncer(self._parts)
-
-    @cached_property
-    def _phrase_compiler(self) -> "PhraseCompiler":
-        from senone.recognize.phrases import PhraseCompiler
-
-        return PhraseCompiler(self.graph, self._pronouncer, self._silence)
 
     def wanting(self, **changes: Any) -> "Decoder":
         """One that finds the same words, with other `ResultOptions`."""
@@ -137,7 +146,12 @@ class Decoder:
         if not is_short:
             return cutter.parts
         return [
-            Part(0, as_one([part.transcript.shifted(part.start) for part in cutter.parts], duration, self.wanted.nbest))
+            Part(
+                0,
+                self._joined(
+                    as_one([part.transcript.shifted(part.start) for part in cutter.parts], duration, self.wanted.nbest)
+                ),
+            )
         ]
 
     def of_path(self, path: Path, duration: float) -> Transcript:

@@ -147,6 +147,10 @@ def _symbols(folder: Path) -> Facts:
         for name in ("words", "phones")
         if (folder / f"{name}.txt").exists()
     }
+    if (path := folder / "Gr.fst").exists():
+        inside: dict[str, int] = {}
+        Reader(contents(path), path).parse(lambda reader: Header.read(reader, inside))
+        tables |= {"words": SymbolTable(inside)} if inside else {}
     special = ("<eps>", "<s>", "</s>")
     return {
         name: sum(s not in special and not is_disambiguation(s) for s in table.ids) for name, table in tables.items()

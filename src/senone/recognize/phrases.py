@@ -19,7 +19,7 @@ from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.paths import Path, best_path
 from senone.recognize.decoding_graph import DecodingGraph
 from senone.recognize.pronouncer import Pronouncer
-from senone.recognize.results import DIGITS, Transcript, Word
+from senone.recognize.results import DIGITS, Alternative, Transcript, Word
 from senone.recognize.timing import Timer
 from senone.search.composition import TwoParts
 from senone.search.graph import SearchGraph
@@ -106,6 +106,15 @@ class PhraseTimer(Timer):
         shares = (share * (1 if word.confidence is None else word.confidence) for word in transcript.words)
         words = (replace(word, confidence=round(p, DIGITS)) for word, p in zip(transcript.words, shares, strict=True))
         return replace(transcript, words=tuple(words))
+
+    def joined(self, transcript: Transcript) -> Transcript:
+        """Of several utterances, with each run of other speech as one word."""
+        others: dict[str, Alternative] = {}
+        for other in transcript.alternatives:
+            said = self._tidied(Transcript(other.words, 0))
+            known = others.setdefault(said.text, Alternative(said.text, 0, said.words))
+            others[said.text] = replace(known, probability=round(known.probability + other.probability, DIGITS))
+        return replace(self._tidied(transcript), alternatives=tuple(others.values()))
 
     @property
     def _plain(self) -> Timer:

@@ -7,6 +7,7 @@ words. That leads back to the junction that suits its last phone.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Junctions:
     """Of one graph. There are none in a graph of phrases, or with wider contexts, or without phones' positions."""
 
     def __init__(self, graph: SearchGraph, tree: Tree, model: TransitionModel, positions: Mapping[int, str]):
-        self._tree, self._model, self._size = tree, model, len(graph.finals)
+        self._graph, self._tree, self._model = graph, tree, model
         self.states = np.empty(0, np.int64)
         if not positions or (tree.width, tree.centre) not in ((1, 0), (2, 1)):
             return
@@ -55,30 +56,28 @@ class Junctions:
         self._exits = np.zeros(len(expected), np.int64)
         self._exits[before] = self.states[fits.argmax(axis=0)]
 
-    def spliced(self, graph: SearchGraph, words: Sequence[Spelling], pause: int) -> SearchGraph:
-        """A copy of their graph with `words`. Or of an earlier such copy, whose new words then go."""
-        added = SearchGraph.of(self._subgraph(words, pause), self._model.pdf)
-        bounds, steps, labels = graph.bounds[: 2 * self._size + 1], graph.steps, graph.labels
-        if len(graph.finals) == self._size:
-            bounds, steps, labels = self._opened(graph)
+    def spliced(self, words: Sequence[Spelling], pause: int) -> SearchGraph:
+        """A copy of their graph, where a free epsilon arc leads from each junction to `words`."""
+        graph, added = self._graph, SearchGraph.of(self._subgraph(words, pause), self._model.pdf)
+        order = np.argsort(self.states)
+        firsts, lasts = (graph.bounds[2 * self.states[order] + half].tolist() for half in (0, 1))
+        places = [a + np.count_nonzero(graph.steps["weight"][a:b] <= 0) for a, b in zip(firsts, lasts, strict=True)]
+        links, shifts = np.zeros((len(places), 1), STEP), np.zeros(len(graph.bounds), np.uint32)
+        links["target"][:, 0], shifts[2 * self.states + 1] = len(graph.finals) + self._entries[order], 1
+        bounds = graph.bounds + np.cumsum(shifts, dtype=np.uint32)
+
+        def joined(own: np.ndarray, between: np.ndarray, last: np.ndarray) -> np.ndarray:
+            return np.concatenate([*chain(*zip(np.split(own, places), [*between, last], strict=True))])
+
         return SearchGraph(
             graph.start,
             max(graph.num_pdfs, added.num_pdfs),
             max(graph.most_arcs + 1, added.most_arcs),
-            np.concatenate([graph.finals[: self._size], added.finals]),
+            np.concatenate([graph.finals, added.finals]),
             np.concatenate([bounds[:-1], added.bounds + bounds[-1]]),
-            np.concatenate([steps[: bounds[-1]], added.steps]),
-            np.concatenate([labels[: bounds[-1]], added.labels]),
+            joined(graph.steps, links, added.steps),
+            joined(graph.labels, np.zeros((len(places), 1, 2), graph.labels.dtype), added.labels),
         )
-
-    def _opened(self, graph: SearchGraph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """With a free epsilon arc from each junction to one of the first states past the graph's own."""
-        firsts, lasts = graph.bounds[2 * self.states].tolist(), graph.bounds[2 * self.states + 1].tolist()
-        places = [a + np.count_nonzero(graph.steps["weight"][a:b] <= 0) for a, b in zip(firsts, lasts, strict=True)]
-        links, shifts = np.zeros(len(places), STEP), np.zeros(len(graph.bounds), np.uint32)
-        links["target"], shifts[2 * self.states + 1] = self._size + self._entries, 1
-        bounds = graph.bounds + np.cumsum(shifts, dtype=np.uint32)
-        return bounds, np.insert(graph.steps, places, links), np.insert(graph.labels, places, 0, axis=0)
 
     def _subgraph(self, words: Sequence[Spelling], pause: int) -> Fst:
         """With targets in the numbers of the whole. Its first states are the entries, one for each context.
@@ -97,7 +96,8 @@ class Junctions:
 
         ids, labels, weights, targets = (fst.arcs[name] for name in ("ilabel", "olabel", "weight", "target"))
         sources = np.where((entry <= labels) & (labels < leave), labels - entry, fst.sources + count)
-        targets = np.where(labels >= leave, self._exits[(labels - leave).clip(0)], targets + count + self._size)
+        targets = targets + count + len(self._graph.finals)
+        targets[labels >= leave] = self._exits[labels[labels >= leave] - leave]
         finals = np.full(count + fst.num_states, np.inf)
         return from_columns(0, finals, sources, ids, labels * (labels < entry), weights, targets)
 
