@@ -17,18 +17,25 @@ from senone.search.endpoints import TICK_SECONDS
 from senone.search.search import Listener
 
 _TICKS_AT_ONCE = 24
-_REMEMBERED_SECONDS = 60  # so that the i-vector of a long stream follows a change of speaker
 
 
 class NetworkAcoustics(Acoustics):
     def __init__(
-        self, scoring: NetworkScoring, setup: OnlineSetup, foresight: bool = False, silence: Silence | None = None
+        self,
+        scoring: NetworkScoring,
+        setup: OnlineSetup,
+        foresight: bool = False,
+        silence: Silence | None = None,
+        memory: float = np.inf,
     ):
-        """With `foresight`, every frame gets the i-vector of the whole utterance. `silence` is for a noise gate."""
+        """With `foresight`, every frame gets the i-vector of the whole utterance. `silence` is for a noise gate.
+
+        An i-vector's past is scaled down to count for at most `memory` seconds.
+        """
         super().__init__(scoring.file.transitions, setup.features, scoring.stride)
         scoring.check_input(setup.features.dim, setup.dim - setup.features.dim)
         self.scoring, self.setup, self.mode, self.stride = scoring, setup, scoring.mode, scoring.stride
-        self.silence, self.is_live = silence, self.mode == "online"
+        self.silence, self.memory, self.is_live = silence, memory, self.mode == "online"
         self._foresight, self.tick = foresight, int(setup.features.sample_frequency * TICK_SECONDS)
         self.period = setup.ivectors.options.ivector_period if setup.ivectors else 1
         self._frame_weights = self.transitions.weights_of(setup.silence.silence_phones, setup.silence.silence_weight)
@@ -125,12 +132,12 @@ class ScoreStream:
     def is_due(self) -> bool:
         return not self.ended and (self._closing or len(self._held) >= self._acoustics.tick)
 
-    def prepare(self) -> None:
-        tick, ivectors = self._acoustics.tick, self.input.ivectors
-        if ivectors and self._ticks % _TICKS_AT_ONCE == 0 and self._ticks * TICK_SECONDS > _REMEMBERED_SECONDS:
-            ivectors.forget(_REMEMBERED_SECONDS / self._acoustics.features.frame_seconds)
+    def prepare(self, most_ticks: int = _TICKS_AT_ONCE) -> None:
+        tick, memory, ivectors = self._acoustics.tick, self._acoustics.memory, self.input.ivectors
+        if ivectors and self._ticks % _TICKS_AT_ONCE == 0 and self._ticks * TICK_SECONDS > memory:
+            ivectors.forget(memory / self._acoustics.features.frame_seconds)
         # Silence weights come from the search, so with them it must catch up on every tick.
-        room = 1 if self._weighted and ivectors else _TICKS_AT_ONCE - self._ticks % _TICKS_AT_ONCE
+        room = 1 if self._weighted and ivectors else min(most_ticks, _TICKS_AT_ONCE - self._ticks % _TICKS_AT_ONCE)
         ticks = min(room, len(self._held) // tick)
         self.ended = self._closing and ticks < room
         end = len(self._held) if self.ended else ticks * tick

@@ -28,6 +28,7 @@ from senone.search.scorers import network_scorer
 from senone.search.search import SearchOptions
 
 _CHAIN_SCALES = {"acoustic_scale": 1, "self_loop_scale": 1}
+_MEMORY_SECONDS = 60  # so that the i-vector of a long stream follows a change of speaker
 _SILENCE_LEAD = 3  # in each frame, on the scale of the graph's costs
 
 
@@ -81,7 +82,7 @@ class Parts:
         setup = layout.online_setup()
         if not decoding:
             return NetworkAcoustics(self.scoring(), replace(setup, silence=SilenceWeighting()))
-        return NetworkAcoustics(self.scoring(), setup, silence=self._silence())
+        return NetworkAcoustics(self.scoring(), setup, silence=self._silence(), memory=_MEMORY_SECONDS)
 
     def _silence(self) -> Silence | None:
         """The phone of pauses. Where the graph's folder does not name it, it is the first of the silence phones."""

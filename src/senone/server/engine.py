@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from senone.nnet.inference import NetworkStream
@@ -12,7 +13,7 @@ from senone.recognize.network_acoustics import ScoreStream
 from senone.recognize.stream import Segment, Stream
 
 _MOST_IN_BATCH = 8  # more makes the network no quicker, and the first stream wait longer
-_BYTES_IN_TURN = 1 << 14
+_BYTES_IN_TURN, _TICKS_IN_TURN = 1 << 14, 4
 
 
 class Heard(NamedTuple):
@@ -45,7 +46,7 @@ class _Job:
             self._last = False
         self.scores = stream.due
         if self.scores:
-            self.scores.prepare()
+            self.scores.prepare(_TICKS_IN_TURN)
 
     def deliver(self) -> None:
         stream = self._stream
@@ -57,7 +58,7 @@ class _Job:
 
 class Engine:
     def __init__(self, threads: Executor):
-        self._threads, self._waiting = threads, deque[_Job]()
+        self._threads, self._waiting, self._scored = threads, deque[_Job](), deque[_Job]()
         self.batches = self.steps = 0
 
     async def feed(self, stream: Stream, data: bytes, last: bool) -> Heard:
@@ -70,18 +71,32 @@ class Engine:
         self._threads.submit(self._turn)
 
     def _turn(self) -> None:
+        self._search()
+        self._score()
+        self._search()
+
+    def _score(self) -> None:
         """No job waits for a batch to fill: batches form only while the threads are busy."""
-        batch: list[_Job] = []
-        with suppress(IndexError):
-            while len(batch) < _MOST_IN_BATCH:
-                batch.append(self._waiting.popleft())
+        batch = list(islice(_taken(self._waiting), _MOST_IN_BATCH))
         for job in batch:
             job.attempt(job.prepare)
         if networks := [job.scores.network for job in batch if job.scores and not job.future.done()]:
             self.batches, self.steps = self.batches + 1, self.steps + len(networks)
             with suppress(Exception):  # each stream then runs alone, and the one at fault meets the fault again
                 NetworkStream.run_together(networks)
-        for job in batch:
+        self._scored.extend(batch)
+        if len(batch) > 1:  # a hard lattice then keeps one thread busy, and not the rest of its batch waiting
+            self._threads.submit(self._search)
+
+    def _search(self) -> None:
+        for job in _taken(self._scored):
             job.attempt(job.deliver)
             if not job.future.done():
                 self._queue(job)
+
+
+def _taken(jobs: deque[_Job]) -> Iterator[_Job]:
+    """Other threads take from them too."""
+    with suppress(IndexError):
+        while True:
+            yield jobs.popleft()

@@ -47,14 +47,14 @@ async def serve(
     service = Service(decoder, name, options, Engine(workers.executor or ThreadPoolExecutor(1, "senone")))
     others = asyncio.all_tasks()
     server = await import_module(f"senone.server.{protocol.removesuffix('-tcp')}_protocol").listen(service)
-    host, port, *_ = next(iter(server.sockets)).getsockname()
+    host, port, *_ = server.sockets[0].getsockname()
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     log.info(
         "listening at " + ("ws://{0}, with a page at http://{0}" if protocol == "vosk" else "tcp://{}").format(address)
     )
     ready(port)
     await stop.wait()
-    getattr(server, "server", server).close()
+    server.close()
     service.stop()
     if clients := asyncio.all_tasks() - others:
         await asyncio.wait(clients, timeout=_LAST_SECONDS)

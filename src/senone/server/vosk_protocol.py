@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from pydantic import ConfigDict, Field
-from websockets.asyncio.server import Server, ServerConnection, serve
+from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
@@ -31,9 +31,9 @@ class _Config(Options):
     max_alternatives: int = Field(0, ge=0, le=MOST_ALTERNATIVES)
 
 
-async def listen(service: Service) -> Server:
+async def listen(service: Service) -> asyncio.Server:
     quiet = logging.Logger("senone.websockets", logging.CRITICAL)  # it would log a traceback for each bad request
-    return await serve(
+    server = await serve(
         lambda socket: _Client(service, socket).attend(),
         service.options.host,
         service.options.port,
@@ -46,6 +46,7 @@ async def listen(service: Service) -> Server:
         server_header=None,
         logger=quiet,
     )
+    return server.server  # closing this one leaves the clients connected
 
 
 class _Client:
