@@ -98,7 +98,7 @@ class Trials:
         model, rng, clips = senone.load(self.folder), np.random.default_rng(0), []
         for index in np.resize(rng.permutation(len(self.utterances)), LIST * LISTS):
             audio = self.utterances[index].audio()
-            samples, count = audio.samples.round().clip(-32768, 32767).astype("i2"), rng.integers(2, 7)
+            samples, count = audio.samples.round().clip(-32768, 32767).astype("i2"), int(rng.integers(2, 7))
             words = model.align((samples, audio.rate), self.utterances[index].text or "").words
             if len(words := words[rng.integers(max(1, len(words) - count + 1)) :][:count]) > 1:
                 first, last = (round(seconds * audio.rate) for seconds in (words[0].start, words[-1].end))

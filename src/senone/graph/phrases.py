@@ -1,7 +1,7 @@
 """G for a list of phrases, with ways out of it for speech that is none of them."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from senone.errors import SenoneError, some
@@ -9,7 +9,7 @@ from senone.fst.fst import Edge, Fst, from_edges
 from senone.graph.grammar import phrase_tree
 from senone.lang.spoken import Form
 from senone.lang.symbols import SymbolTable
-from senone.lang.vocabulary import Vocabulary
+from senone.lang.vocabulary import Vocabulary, strip_punctuation
 from senone.runtime.progress import log
 
 MOST_PHRASES, MOST_CHARACTERS, LONGEST_PHRASE = 5000, 100_000, 1000
@@ -46,15 +46,19 @@ def check_phrases(phrases: Sequence[str]) -> None:
 
 
 def open_grammar(
-    phrases: Iterable[str], vocabulary: Vocabulary, can_say: Callable[[str], object], any_order: bool
+    phrases: Iterable[str],
+    vocabulary: Vocabulary,
+    can_say: Callable[[str], object],
+    any_order: bool,
+    whole: Container[str] = (),
 ) -> PhraseGrammar:
-    """Any number of the phrases, one after another.
+    """Any number of the phrases, one after another. Tokens whose lower case is in `whole` are not read out in parts.
 
     A path may leave its phrase at any word, for the end or for any word of the list. Unless that is wanted
     (`any_order`), it puts out `OTHER`. So a near miss is weighed by the words that differ, not by the whole phrase.
     """
     numbers: dict[_Token, int] = {}
-    rows = _sayable([_tokens(phrase, vocabulary) for phrase in phrases], can_say, any_order)
+    rows = _sayable([_tokens(phrase, vocabulary, whole) for phrase in phrases], can_say, any_order)
     if sum(len(words) for row in rows for _, forms in row for words, _ in forms) > MOST_SPOKEN_WORDS:
         raise SenoneError(f"the readings of the phrases' numerals pass the limit of {MOST_SPOKEN_WORDS:,} spoken words")
     tree = phrase_tree(tuple(numbers.setdefault(token, len(numbers)) for token in row) for row in rows)
@@ -78,10 +82,12 @@ def open_grammar(
     return PhraseGrammar(from_edges(0, {0: 0, outside: 0}, edges), SymbolTable(spoken), SymbolTable(written))
 
 
-def _tokens(phrase: str, vocabulary: Vocabulary) -> list[_Token]:
+def _tokens(phrase: str, vocabulary: Vocabulary, whole: Container[str]) -> list[_Token]:
     """What is not spoken, such as a dash, stays with its neighbour."""
     tokens, start = list[_Token](), None
     for token in vocabulary.readings(phrase):
+        if own := [word for word in (token.text.lower(), strip_punctuation(token.text).lower()) if word in whole]:
+            token = token._replace(forms=[((own[0],), 1.0)])
         if token.forms or not tokens:
             start = token.start if start is None else start
         else:

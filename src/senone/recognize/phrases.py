@@ -54,7 +54,7 @@ class PhraseCompiler:
 
         pronouncer = self._pronouncer
         tree, lang, model = pronouncer.tree, pronouncer.lang, pronouncer.transitions
-        grammar, phones = open_grammar(phrases, lang.vocabulary, entries, any_order), lang.phones
+        grammar, phones = open_grammar(phrases, lang.vocabulary, entries, any_order, given), lang.phones
         words, spellings = grammar.spoken.ids, {0: [[pronouncer.pause]], OTHER: [[self._other.phone]]}
         for spoken, written in set(grammar.fst.arcs[["ilabel", "olabel"]].tolist()):
             for entry in entries(grammar.spoken[spoken]) if spoken else ():
