@@ -12,7 +12,7 @@ from senone.io.tables import unshared_contents
 from senone.nnet.files import NetworkModel
 from senone.nnet.inference import CompiledNetwork
 from senone.nnet.lowering import lower
-from senone.nnet.plan import make_plan
+from senone.nnet.plan import Plan, make_plan
 
 _CHAIN_SUBSAMPLING = 3
 
@@ -35,18 +35,21 @@ class NetworkFile:
         """Of the model, and of the code that compiles it."""
         return " ".join(map(digest, [self.path, *sorted(Path(__file__).parent.glob("*.py"))]))
 
+    def plan(self, stride: int, extra_left: int = 0, extra_right: int = 0) -> Plan:
+        """Its outputs are log-likelihoods, up to a constant for each frame."""
+        model = read_object(self.path, NetworkModel.read)
+        try:
+            return make_plan(lower(model.network, probabilities=model.nnet2, priors=model.priors), stride, extra_left, extra_right)
+        except SenoneError as error:
+            raise SenoneError(str(error), self.path) from None
+
     def compiled(self, stride: int, extra_left: int = 0, extra_right: int = 0) -> CompiledNetwork:
-        """A network whose outputs are log-likelihoods, up to a constant for each frame."""
         request = stride, extra_left, extra_right
 
         def export() -> bytes:
             from senone.nnet.onnx_export import export
 
-            model = read_object(self.path, NetworkModel.read)
-            try:
-                return export(make_plan(lower(model.network, probabilities=model.nnet2, priors=model.priors), *request))
-            except SenoneError as error:
-                raise SenoneError(str(error), self.path) from None
+            return export(self.plan(*request))
 
         if request not in self._compiled:
             network = CompiledNetwork(cached(f"{self._digest} {request}".encode(), ".onnx", export))
