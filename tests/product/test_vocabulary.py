@@ -192,3 +192,15 @@ def test_bad_words_are_refused_and_change_nothing(gmm_model, words, message):
 def test_a_file_of_words_may_give_phones(tmp_path):
     path = write(tmp_path / "words", "\ufeffKaldi\r\n\r\nsenone\tS EH N\nsenone(2) S IY N")
     assert read_new_words(path) == {"Kaldi": [], "senone": ["S EH N", "S IY N"]}
+
+
+def test_the_command_adds_words_and_stores_lattices_with_them(chain_model, speech, clips, tmp_path, capsys):
+    smaller, phones = without("music", chain_model, speech, tmp_path)
+    text, path = next(clip for clip in clips if "music" in clip[0])
+    words = write(tmp_path / "words", f"Zebedee\nmusick {phones}\n")
+    capsys.readouterr()
+    senone("transcribe", path, "--model", smaller, "--add-words", words, "--lattices", tmp_path / "lats")
+    line = capsys.readouterr().out
+    assert line == f"{path.stem} {text}k\n"
+    senone("score", write(tmp_path / "text", line), tmp_path / "lats")
+    assert "%WER 0.00" in capsys.readouterr().out

@@ -14,7 +14,7 @@ from senone.io.text import read_lines, write_lines
 from senone.recognize.decoder import Decoder
 from senone.recognize.formats import output_path, printed
 from senone.recognize.lattice_output import LatticeOutput
-from senone.recognize.model import load, transcripts
+from senone.recognize.model import Model, load, transcripts
 from senone.recognize.network_scoring import ScoringOptions
 from senone.recognize.results import Transcript
 from senone.recognize.stream import Stream
@@ -27,6 +27,7 @@ def transcribe(
     model: Path | None = None,
     graph: Path | None = None,
     phrases: Path | None = None,
+    add_words: Path | None = None,
     format: Literal["text", "json", "ctm", "srt", "vtt"] = "text",
     out: Path | None = None,
     rescore: Path | None = None,
@@ -54,13 +55,14 @@ def transcribe(
     Args:
         inputs: Audio files and corpora, or `-` for live audio on stdin: WAV, or raw 16-bit samples with --rate.
         model: A model made by senone, a Vosk model, or a Kaldi online folder. By default, the built-in English model.
-        graph: A folder with HCLG.fst and words.txt, in place of the model's own.
+        graph: A folder with HCLG.fst and words.txt, or with HCLr.fst and Gr.fst, in place of the model's own.
         phrases: A file with a phrase on each line. Only those are heard, and other speech is `[unk]`.
+        add_words: A file with a word on each line, maybe followed by its phones. They join the vocabulary.
         format: `text` is `utterance-id words...`; `json` is one object on each line, with times; `srt` and `vtt` are
             subtitles.
         out: A folder for subtitles, one file for each recording.
         rescore: A larger language model to choose the words by: an ARPA file, or Kaldi's G.carpa.
-        lang: For rescoring, the folder with the G.fst that the graph was built from, if the graph's folder lacks it.
+        lang: For a model that lacks it, the folder with the lexicon for new words, or the G.fst for rescoring.
         lattices: A folder to store lattices in, in Kaldi's format.
         nbest: List this many of the likeliest sentences: as `utterance-id-1`, `-2` and so on, or in the JSON.
         mbr: Choose the words with the fewest expected errors, rather than the likeliest sentence.
@@ -79,7 +81,7 @@ def transcribe(
     _refuse(not inputs, "name at least one audio file or corpus")
     _refuse(out and not is_subtitles, f"--out is for subtitles: {format} goes to stdout")
     _refuse(phrases and (lattices or rescore), "--phrases can't go with --lattices or --rescore")
-    _refuse(lang and not rescore, "--lang is only for --rescore")
+    _refuse(lang and not (rescore or phrases or add_words), "--lang is only for --rescore, --phrases and --add-words")
     _refuse(nbest and format not in ("text", "json"), "--nbest needs --format text or json")
     _refuse(nbest and mbr and format == "text", "text can show --nbest or --mbr, not both: use --format json")
     _refuse(confidence and format not in ("ctm", "json"), "--confidence needs --format ctm or json")
@@ -89,7 +91,7 @@ def transcribe(
     options |= {"confidence": confidence or format == "json", "keep_lattices": bool(lattices)}
     if Path("-") in inputs:
         _refuse(len(inputs) > 1 or out or lattices, "`-` must be the only input, without --out or --lattices")
-        decoder = with_phrases(load(model, graph, lang, **options).decoder, phrases)
+        decoder = with_phrases(with_words(load(model, graph, lang, **options), add_words).decoder, phrases)
         stream = Stream(decoder, rate, channels=1 if channels is None else channels, channel=channel, pause=pause)
         return listen(stream, format, options["confidence"])
 
@@ -102,7 +104,7 @@ def transcribe(
     )
     store, tally = lattices and LatticeOutput(lattices, overwrite), Tally(corpus.skipped)
     with local_workers(jobs) as workers:
-        loaded = load(model, graph, lang, **options)
+        loaded = with_words(load(model, graph, lang, **options), add_words)
         results = transcripts(with_phrases(loaded.decoder, phrases), corpus.utterances, workers)
         heard = tally.successes(store.storing(loaded, results) if store else results)
         if is_subtitles:
@@ -110,6 +112,14 @@ def transcribe(
         else:
             sys.stdout.writelines(printed(format, heard))
     return tally.report("transcribed")
+
+
+def with_words(model: Model, path: Path | None) -> Model:
+    if path:
+        from senone.recognize.added_words import read_new_words
+
+        model.add_words(read_new_words(path))
+    return model
 
 
 def with_phrases(decoder: Decoder, path: Path | None) -> Decoder:
