@@ -79,6 +79,13 @@ def test_only_the_steady_stretches_are_flagged_whatever_the_blocks(seed):
     assert (len(flags), flags[3:40].all(), flags[41:88].any(), flags[91:].all()) == (128, True, False, True)
 
 
+def test_a_drawn_out_vowel_is_not_steady_but_hiss_that_swells_is():
+    time = np.arange(24000) / 16000
+    swell, vowel = 2000 * (1.2 + np.sin(20 * time)), np.sin(1900 * time) + 0.2 * np.sin(14000 * time)
+    assert not streamed(Steadiness(16000, 480), [swell * vowel]).any()
+    assert streamed(Steadiness(16000, 480), [swell * np.random.default_rng(0).normal(size=24000)])[2:].all()
+
+
 @given(st.integers(0, 9999), st.integers(1, 9))
 def test_joined_alternatives_are_the_likeliest_of_all_choices(seed, count):
     rng = np.random.default_rng(seed)

@@ -1,7 +1,6 @@
 """Finding audio that can't be speech, because its spectrum keeps one shape for longer than any sound of speech does.
 
-That holds for silence, hiss, hum, tones and clicks at any level. A network that was trained on clean speech hears words
-in all of them.
+That holds for silence, hiss, hum, tones and clicks. A network that was trained on clean speech hears words in them all.
 """
 
 from functools import cache
@@ -18,6 +17,7 @@ BLOCK_SECONDS = 0.03
 
 _BANDS, _SMOOTHED_BLOCKS, _STEADY_BLOCKS = 8, 3, 20
 _MOST_CHANGE = 1.2  # of any band's log power beside the mean of all, from lowest to highest: about 5 dB
+_FLAT = 4.0  # with more than 17 dB between its bands, it may be a drawn-out vowel, so its level must be steady too
 _RANGE, _FLOOR = 1e-3, 3000.0  # a band counts as empty 30 dB below the strongest, or near the last bit of int16
 
 
@@ -44,7 +44,7 @@ class Steadiness:
     def __init__(self, rate: float, block: int):
         options, self._widths = _bands(rate, block)
         self._powers = SpectralFeatures(options)
-        self._recent, self._shapes = np.zeros((_SMOOTHED_BLOCKS, _BANDS)), np.zeros((_STEADY_BLOCKS, _BANDS))
+        self._recent, self._shapes = np.zeros((_SMOOTHED_BLOCKS, _BANDS)), np.zeros((_STEADY_BLOCKS, _BANDS + 1))
         self._waiting, self._age = np.empty(0, bool), 0
 
     def push(self, block: np.ndarray) -> np.ndarray:
@@ -63,13 +63,13 @@ class Steadiness:
 def _mark(powers: np.ndarray, recent: np.ndarray, shapes: np.ndarray, age: int, flags: np.ndarray) -> int:
     """`recent` powers and their `shapes` are the newest first, and `age` of those are alike. Returns the new age.
 
-    `flags` end with those of `powers`.
+    A shape is the log powers less their mean, and then that mean. `flags` end with those of `powers`.
     """
-    low, high = np.empty(_BANDS), np.empty(_BANDS)
+    low, high = np.empty(_BANDS + 1), np.empty(_BANDS + 1)
     for t in range(len(powers)):
         _shift(recent)
         _shift(shapes)
-        now, level = shapes[0], 0.0
+        now, level = shapes[0, :_BANDS], 0.0
         for band in range(_BANDS):
             recent[0, band] = powers[t, band]
             now[band] = recent[:, band].sum() / len(recent)
@@ -78,10 +78,13 @@ def _mark(powers: np.ndarray, recent: np.ndarray, shapes: np.ndarray, age: int, 
             now[band] = np.log(now[band] + floor)
             level += now[band] / _BANDS
         for band in range(_BANDS):
-            now[band] = low[band] = high[band] = now[band] - level
+            now[band] -= level
+        shapes[0, _BANDS], compared = level, _BANDS + (max(now) - min(now) > _FLAT)
+        for band in range(compared):
+            low[band] = high[band] = shapes[0, band]
         most, age, change = min(age + 1, len(shapes)), 0, 0.0
         while age < most and change <= _MOST_CHANGE:
-            for band in range(_BANDS):
+            for band in range(compared):
                 low[band], high[band] = min(low[band], shapes[age, band]), max(high[band], shapes[age, band])
                 change = max(change, high[band] - low[band])
             age += change <= _MOST_CHANGE
