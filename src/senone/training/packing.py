@@ -50,7 +50,9 @@ class PackOptions(NamedTuple):
 def pack(model: Path, lm_text: Path, out: Path, options: PackOptions, overwrite: bool = False) -> None:
     """Write `model` to `out` with a new language model and its words in lower case."""
     layout, description = Layout(model), read_description(model)
-    if not (layout.aligner and layout.online_config and (layout.lang / WITH_PAUSES).exists()):
+    if not (
+        layout.aligner and description.get("recipe", "").startswith("chain") and (layout.lang / WITH_PAUSES).exists()
+    ):
         raise SenoneError("is not a chain model that senone trained", model)
     check_free(out, overwrite)
     text = Text.read(lm_text)
@@ -89,7 +91,8 @@ def _pack_acoustics(model: Path, out: Path) -> None:
     _write_halved(out / "am/final.mdl", NetworkModel(trained.transitions, _used(trained.network), trained.priors).write)
     for name in ("align/final.mdl", "align/final.alimdl"):
         _write_halved(out / name, *(part.write for part in read_object(model / name, parse_gmm_model)))
-    _write_halved(out / "ivector/final.ie", read_object(model / "ivector/final.ie", Extractor.read).write)
+    if (extractor := model / "ivector/final.ie").exists():
+        _write_halved(out / "ivector/final.ie", read_object(extractor, Extractor.read).write)
 
 
 def _used(network: Network) -> Network:
