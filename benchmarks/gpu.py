@@ -104,6 +104,7 @@ def check_network(name, blueprint):
         for _ in range(repeats):
             loss, _ = trainer.loss(trainer.minibatches(0)[0][0])
             gradients = torch.autograd.grad(loss, list(trainer.backend.parameters.values()))
+            loss = loss.detach()  # a capture fails while an earlier pass's autograd nodes live
         results.append([loss.detach(), torch.cat([gradient.ravel() for gradient in gradients])])
 
     run("cpu", 1)

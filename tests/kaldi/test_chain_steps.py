@@ -12,9 +12,9 @@ from oracle import figure, matrices
 from support import refusal, senone, write
 
 from senone.features.stream import run
-from senone.io.kaldi import Writer, write_object
+from senone.io.kaldi import Writer, read_object, write_object
 from senone.io.tables import write_ark
-from senone.nnet.files import write_nnet3
+from senone.nnet.files import NetworkModel, write_nnet3
 from senone.nnet.inference import CompiledNetwork, NetworkStream
 from senone.nnet.lowering import lower
 from senone.nnet.plan import make_plan
@@ -132,7 +132,9 @@ def test_training_averages_resumes_reuses_examples_and_mails(sh, prepared, mailb
     assert len(counts) == history.steps + 2
     assert (second / "final.mdl").read_bytes() == (first / "final.mdl").read_bytes()
 
-    senone(*configure(first, prepared), "--stage=2")
+    senone(*configure(first, prepared), "--stage=2", "--trainer.num-chunk-per-minibatch=32")
+    transforms = (read_object(first / f"{n}.mdl", NetworkModel.read).network.components["lda"] for n in (2, "final"))
+    assert (next(transforms).fields["LinearParams"] == next(transforms).fields["LinearParams"]).all()
     assert [row.number for row in History.read(first).iterations] == [3, 4]
     assert not (first / "egs").exists()
     assert "3.mdl" in refusal(capsys, *configure(first, prepared), "--stage=3")

@@ -150,6 +150,7 @@ def test_orthogonalising_and_constraining(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     u, _, vt = torch.linalg.svd(matrix, full_matrices=False)
     assert torch.linalg.matrix_norm(orthogonalised(matrix) - u @ vt, 2) < 0.35
+    assert torch.allclose(orthogonalised(matrix * 1e-15), orthogonalised(matrix), atol=1e-4)
     for _ in range(30):
         constrain_orthonormal(matrix, 2)
     assert matrix.numpy() == pytest.approx(2 * (u @ vt).numpy(), abs=1e-3)

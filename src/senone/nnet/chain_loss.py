@@ -88,6 +88,10 @@ class ChainLoss:
         if scores.ndim != 3 or scores.shape[1] != len(numerators) or scores.shape[2] < self.denominator.num_pdfs:
             expected = f"[time, {len(numerators)}, {self.denominator.num_pdfs}]"
             raise SenoneError(f"scores must be {expected}, not {list(scores.shape)}")
+        with torch.autocast(scores.device.type, enabled=False), torch.cuda.device_of(scores):
+            return self._result(scores, numerators, xent, weights)
+
+    def _result(self, scores: Tensor, numerators: Sequence[Fst], xent: Tensor | None, weights: Tensor | None) -> ChainResult:
         values = scores.detach().float().contiguous()
         sums = self._on_gpu(values, numerators) if runs_triton(values) else self._on_cpu(values.cpu(), numerators)
         objective, wanted, gradient, lengths = (part.to(scores.device) for part in sums)

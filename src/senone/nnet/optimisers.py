@@ -59,6 +59,7 @@ def orthogonalised(matrix: Tensor, steps: int = 5) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T, steps).T
     a, b, c = _NEWTON_SCHULZ
+    matrix = matrix / matrix.abs().amax().clamp(min=1e-30)  # so that no power of it underflows
     gram = matrix @ matrix.T
     # This bound on the largest singular value is much tighter than the Frobenius norm, and saves a step.
     bound = gram.norm() + 1e-30

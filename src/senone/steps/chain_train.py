@@ -11,6 +11,7 @@ from senone.corpus.corpus import report_skipped
 from senone.errors import SenoneError, require_extra
 from senone.features.cmvn import Cmvn, CmvnOptions
 from senone.fst.files import read_fst
+from senone.graph.chain import Supervision
 from senone.graph.folder import read_hmms
 from senone.hmm.transitions import TransitionModel
 from senone.io.files import copy, digest, read_bytes, require_files
@@ -38,6 +39,7 @@ from senone.training.workspace import hash_of
 
 _MOST_HELD_OUT, _HELD_OUT_SHARE = 300, 0.05
 _RUN_KEY = ".checkpoint_key"
+_FRAMES_APART = 5
 
 
 class _Normalised(Mapping[str, np.ndarray]):
@@ -104,14 +106,19 @@ def _check_outputs(network: Network, transitions: TransitionModel, path: Path) -
             raise SenoneError(f"its {name} has {rows} columns, but the tree has {transitions.num_pdfs} pdfs", path)
 
 
-def _first_iteration(options: TrainPyOptions, key: str, checkpoint: Path) -> int:
-    """A checkpoint of the same run serves, whatever --stage says. Another run's is deleted."""
-    mark = options.dir / _RUN_KEY
-    if checkpoint.exists() and mark.exists() and read_bytes(mark).decode().strip() == key:
-        return 0
-    checkpoint.unlink(missing_ok=True)
-    write_lines(mark, [key])
-    return max(options.stage, 0)
+def _interrupted_run(folder: Path, key: str, checkpoint: Path) -> int | None:
+    """The iteration that it began with, where the checkpoint is of a run with the same `key`."""
+    if not (checkpoint.exists() and (folder / _RUN_KEY).exists()):
+        return None
+    stored, _, first = read_bytes(folder / _RUN_KEY).decode().partition(" ")
+    return int(first) if stored == key else None
+
+
+def _takes(data: Dataset, supervision: Mapping[str, Supervision], lattices: Path) -> Iterator[Take]:
+    for item in data.items:
+        if item.id in supervision and abs((frames := supervision[item.id].bounds[-1]) - item.num_frames) > _FRAMES_APART:
+            raise SenoneError(f"has {frames} frames of {item.id}, but its features have {item.num_frames}", lattices)
+        yield Take(item.id, item.id, item.num_frames)
 
 
 def _describe(options: TrainPyOptions, trainer: TrainerOptions, history: History, num_iterations: int) -> None:
@@ -146,21 +153,31 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
 
     data, phones = Dataset.read(options.feat_dir), (own.phones for own in read_phone_spans(options.tree_dir).values())
     write_denominator(out, phones, tree, transitions, options.lm_opts)
-    takes, egs = (Take(item.id, item.id, item.num_frames) for item in data.items), _egs(options)
-    whole = ChainExamples.of(takes, stored_supervision(egs), _inputs(data, options), read_fst(out / "den.fst"), trainer)
+    supervision = stored_supervision(egs := _egs(options))
+    takes, denominator = _takes(data, supervision, options.egs_dir or options.lat_dir), read_fst(out / "den.fst")
+    whole = ChainExamples.of(takes, supervision, _inputs(data, options), denominator, trainer)
     report_skipped(whole.skipped)
     examples = whole.split(_held_out(data, options))
-    if config:
+
+    files = map(digest, [start, feats, out / "den.fst", egs / SUPERVISION])
+    key = hash_of([trainer.but(device=None), options.cmvn_opts, options.egs_opts, options.ivector_dir, *files])
+    resumed = _interrupted_run(out, key, out / CHECKPOINT)
+    first = max(options.stage, 0) if resumed is None else resumed
+    if first:
+        _check_outputs(network := read_object(out / f"{first}.mdl", _read_network), transitions, out / f"{first}.mdl")
+    elif config:
         initial_network(config, examples[0], transitions.num_pdfs, workers)
 
     def keeps(number: int) -> bool:
-        return not options.cleanup or number % options.preserve_model_interval == 0
+        return not options.cleanup or number % options.preserve_model_interval == 0 or 0 < number == first
 
     training = ChainTraining(NetworkModel(transitions, network, np.empty(0)), examples, out, workers, keeps)
-    files = [start, feats, out / "den.fst", egs / SUPERVISION]
-    key = hash_of([trainer, options.cmvn_opts, options.egs_opts, options.ivector_dir, *map(digest, files)])
-    prepared = time.monotonic()
-    history = training.run(_first_iteration(options, key, out / CHECKPOINT))
+    if first > len(training.schedule.jobs):
+        raise SenoneError(f"there are only {len(training.schedule.jobs)} iterations, so --stage can't be {first}")
+    if resumed is None:
+        (out / CHECKPOINT).unlink(missing_ok=True)
+        write_lines(out / _RUN_KEY, [f"{key} {first}"])
+    prepared, history = time.monotonic(), training.run(first)
     _describe(options, trainer, history, len(training.schedule.jobs))
     if options.cleanup and options.remove_egs and options.egs_dir is None:
         for name in (SUPERVISION, "tree"):

@@ -146,7 +146,7 @@ class ChainStages:
             write_skipped(out, examples[0].skipped)
             ChainTraining(model, examples, out, run.workers).run()
 
-        settings = isinstance(start, Blueprint) and start.text, options, [utterance.id for utterance in run.held_out]
+        settings = isinstance(start, Blueprint) and start.text, options.but(device=None), [utterance.id for utterance in run.held_out]
         network = run.stage("network", train, hmms, inputs, targets, *settings)
         run.skipped.update(read_skipped(network.folder))
         return network

@@ -123,10 +123,12 @@ class ChainTrainer:
             values, component = parameter.detach(), network.components[key[0]]
             is_matrix = values.ndim == 2 and component.kind != "LstmNonlinearityComponent"
             decay = options.weight_decay if is_matrix and component.fields.get("L2Regularize") else 0
+            # Factors above 1 make up for small gradients, to whose size these optimisers are blind.
+            factor = min(component.fields.get("LearningRateFactor", 1), 1)
             if is_matrix and options.optimiser == "muon" and key[0] not in (f"{OUTPUT}.affine", f"{XENT}.affine"):
-                rules[key] = Muon(values, options.learning_rate, decay, self.backend.dtype)
+                rules[key] = Muon(values, factor * options.learning_rate, decay, self.backend.dtype)
             else:
-                rules[key] = AdamW(values, options.adam_learning_rate, decay)
+                rules[key] = AdamW(values, factor * options.adam_learning_rate, decay)
         return Separately(rules)
 
     def minibatches(self, number: int) -> list[list[Share]]:

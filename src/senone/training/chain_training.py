@@ -122,6 +122,9 @@ class ChainTraining:
         self._sums[:] = np.zeros(3), self._sums.sum(axis=0)
 
     def _end_iteration(self, step: Step) -> None:
+        if not all(parameter.isfinite().all() for parameter in self._averaging.sums):
+            (self.out / CHECKPOINT).unlink(missing_ok=True)
+            raise SenoneError("training has diverged: try a lower learning rate")
         number, options, count = step.job.iteration + 1, self.trainer.options, len(self.schedule.jobs)
         change, held_out = self._averaging.end_iteration(), self.descent.evaluate(self._samples[1]).per_frame()
         unit = {"muon": options.learning_rate, "adamw": options.adam_learning_rate}.get(options.optimiser, 1)
@@ -180,14 +183,9 @@ class ChainTraining:
 
     @torch_on_one_thread()
     def run(self, first_iteration: int = 0) -> History:
-        """From the folder's checkpoint, or else from the model that `first_iteration` starts with."""
+        """From the folder's checkpoint, or else from the model as it was given, as that of `first_iteration`."""
         trainer, descent, schedule = self.trainer, self.descent, self.schedule
-        if first_iteration > len(schedule.jobs):
-            raise SenoneError(f"there are only {len(schedule.jobs)} iterations, so none can start at {first_iteration}")
-        if first_iteration > 0:
-            trainer.backend.load(self._stored_network(first_iteration))
-            torch._foreach_copy_(self._averaging.start, self._averaging.parameters)
-        elif self.keeps(0):
+        if self.keeps(0) and not first_iteration:
             self._write(self._model_file(0), trainer.network)
         keep_freed_memory()
         descent.resume(self.out / CHECKPOINT)

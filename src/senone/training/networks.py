@@ -10,7 +10,7 @@ from senone.nnet.lowering import SIDE_INPUT, lower
 from senone.nnet.plan import make_plan
 from senone.nnet.xconfig import Xconfig
 
-_OUTPUT_DIM = re.compile(r"^(\s*output-layer\s(?:.*\s)?)dim\s*=\s*\S+")
+_OUTPUT_DIM = re.compile(r"^(\s*output-layer\s(?:[^#]*\s)?)dim\s*=\s*\S+")
 _FEWEST_BINS, _MOST_BINS = 13, 80
 
 
