@@ -20,7 +20,7 @@ OTHER, CONTINUED = 1, 2
 """Labels: of speech outside the list, and of each spoken word of a written one but the first."""
 
 _MOST_FORMS = 4
-_LEAVING_COST, _REORDERING_COST = 6.0, 1.0
+_LEAVING_COST, _REORDERING_COST = 4.0, 1.0
 
 _Token = tuple[str, tuple[Form, ...]]
 

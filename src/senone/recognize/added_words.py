@@ -30,6 +30,7 @@ MOST_WORDS, LONGEST_WORD = 50_000, 100
 
 _MOST_PRONUNCIATIONS = 8
 _FAVOUR = 1.0  # beside a word of a vocabulary in which all are equally likely
+_SHORT_WORD = 4  # each further phone takes 1 off the cost, down to half, as long words are seldom heard by mistake
 _COST_OF_ALL = 3.0  # at least, so that a long list does not crowd out the language model
 
 
@@ -82,8 +83,11 @@ class WordAdder:
         entries = pronouncer.placed(entry for own in words.values() for entry in own)
         for number, own in enumerate(words.values(), free):
             ids.setdefault(own[0].word, number)
-        said = [Spelling(ids[e.word], [phones[p] for p in e.phones], -math.log(e.probability)) for e in entries]
-        labels, cost = sorted({spelling.label for spelling in said}), self.cost(len(words))
+        said, cost = list[Spelling](), self.cost(len(words))
+        for word, spelled, probability, _ in entries:
+            favour = min(max(len(spelled) - _SHORT_WORD, 0), cost / 2)
+            said.append(Spelling(ids[word], [phones[phone] for phone in spelled], -math.log(probability) - favour))
+        labels = sorted({spelling.label for spelling in said})
         if len(self._junctions.states):
             weighed = [spelling._replace(cost=spelling.cost + cost) for spelling in said]
             searched = self._junctions.spliced(weighed, pronouncer.pause)

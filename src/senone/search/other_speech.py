@@ -13,7 +13,7 @@ from senone.graph.hclg import usual_self_loop_scale
 from senone.hmm.transitions import LEAVES_PHONE, TransitionModel
 from senone.search.graph import SearchGraph
 
-_CHAIN_PHONE_COST, _PHONE_COST = 4.0, 4.5
+_CHAIN_PHONE_COST, _PHONE_COST = 4.5, 5.0
 _ENTRY_COST = 4.0
 
 
