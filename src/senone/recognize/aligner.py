@@ -36,6 +36,7 @@ from senone.search.search import Scorer, Search, SearchOptions
 
 _RUN_UTTERANCES = 256  # a speaker is adapted to in runs, so that one big speaker can use every core
 _SHARED_SECONDS = 600  # a recording that is longer gets all of the cores to itself
+_CUTTABLE_SECONDS = 10
 _MOST_TOKENS_PER_SECOND = 100  # past this, a text is refused with no search
 
 
@@ -49,8 +50,8 @@ class Aligned(NamedTuple):
     """When each voice that was adapted to starts."""
 
 
-class _IsLong(UtteranceError):
-    """Of a command's audio, only reading it tells."""
+class _NeedsCutting(UtteranceError):
+    """Sends an utterance on to be aligned as a long one."""
 
 
 class Aligner:
@@ -104,8 +105,8 @@ class Aligner:
         with progress(self.verb, len(utterances)) as advance:
             long = []
             for results in workers.map(partial(self._align_run, force, whole, advance), runs):
-                long += [result.utterance for result in results if isinstance(result.transcript, _IsLong)]
-                yield from (result for result in results if not isinstance(result.transcript, _IsLong))
+                long += [result.utterance for result in results if isinstance(result.transcript, _NeedsCutting)]
+                yield from (result for result in results if not isinstance(result.transcript, _NeedsCutting))
             apart = [u for u in long if len(long) >= workers.count and 0 < known_duration(u) < _SHARED_SECONDS]
             yield from workers.map(partial(self._align_long, force, Workers(), advance), apart)
             done = {utterance.id for utterance in apart}
@@ -119,7 +120,7 @@ class Aligner:
             end = min(limit, utterance.end or np.inf)
             audio = utterance.recording.source.read(utterance.start, end if end < np.inf else None)
             if audio.duration > LONGEST_SECONDS and not whole:
-                raise _IsLong("")
+                raise _NeedsCutting("")
             if count > _MOST_TOKENS_PER_SECOND * audio.duration:
                 raise UtteranceError(TOO_SHORT)
             return audio
@@ -130,10 +131,15 @@ class Aligner:
             for utterance, tokens in zip(run, texts, strict=True)
         ]
         for utterance, tokens, match in zip(run, texts, self.acoustics.run(tasks), strict=True):
-            results.append(
-                self._judged(utterance, tokens, match, force) if isinstance(match, Match) else Aligned(utterance, match)
-            )
-            advance(not isinstance(match, _IsLong))
+            if isinstance(match, UtteranceError):
+                result = Aligned(utterance, match)
+            else:
+                result = self._judged(utterance, tokens, match, force)
+                # Its speech may be outweighed by music or noise, which cutting it would set apart.
+                if isinstance(result.transcript, UtteranceError) and match.duration > _CUTTABLE_SECONDS and not whole:
+                    result = Aligned(utterance, _NeedsCutting(""))
+            results.append(result)
+            advance(not isinstance(result.transcript, _NeedsCutting))
         return results
 
     def _align_long(self, force: bool, workers: Workers, advance: Callable[[float], None], u: Utterance) -> Aligned:

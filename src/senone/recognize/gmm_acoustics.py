@@ -1,6 +1,6 @@
 """Recognition with a GMM: CMVN over the speaker's utterances and, for a speaker-adapted model, two passes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -16,6 +16,17 @@ from senone.recognize.acoustics import Acoustics, T, Task
 from senone.search.scorers import gmm_scorer
 from senone.search.search import Scorer
 
+_SILENCE_KEPT = 40  # frames on each side of a sound
+
+
+def _near_sounds(utterances: Collection[np.ndarray]) -> Iterator[np.ndarray]:
+    """The frames of each that are loud, or close to some that are. The first feature is a frame's loudness."""
+    loudness, width = np.concatenate([frames[:, 0] for frames in utterances]), 2 * _SILENCE_KEPT + 1
+    halfway = (loudness.min() + loudness.max()) / 2
+    for frames in utterances:
+        loud_before = np.cumsum(np.pad(frames[:, 0] >= halfway, (_SILENCE_KEPT + 1, _SILENCE_KEPT)))
+        yield frames[loud_before[width:] > loud_before[:-width]]
+
 
 class GmmAcoustics(Acoustics):
     def __init__(
@@ -29,6 +40,8 @@ class GmmAcoustics(Acoustics):
         """`passes` are of adaptation. `second_pass` then scores in place of the GMM: a network on top of it."""
         super().__init__(model.transitions, features)
         self.model, self._second_pass, self._passes = model, second_pass, passes
+        self.trims_silence = False
+        """Whether long silences are left out of the means. They are longer than any that the model was trained on."""
         self._weights = model.transitions.weights_of(silence_phones, 0)
 
     def run(self, tasks: Sequence[Task[T]]) -> Iterator[T | UtteranceError]:
@@ -40,7 +53,8 @@ class GmmAcoustics(Acoustics):
                 raw[index], durations[index] = compute_features(self.samples(audio), self.features), audio.duration
             except UtteranceError as error:
                 failed[index] = error
-        stats = sum(map(cmvn_stats, raw.values()), np.zeros(()))
+        counted = _near_sounds(raw.values()) if self.trims_silence and raw else raw.values()
+        stats = sum(map(cmvn_stats, counted), np.zeros(()))
         frames = {index: self.model.front_end.apply(values, stats) for index, values in raw.items()}
         transform, unadapted = self._fmllr(tasks, frames), self.model.unadapted or self.model.mixtures
 

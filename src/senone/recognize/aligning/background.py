@@ -77,6 +77,12 @@ class Frames:
             self._values, self._backgrounds[mixtures].as_last_pdf if mixtures and with_background else mixtures
         )
 
+    def level_out(self, reach: int) -> None:
+        """Take each frame's mean from those near it, so that music or another voice shifts no others."""
+        sums, places = np.cumsum(self._values, axis=0, dtype=float), np.arange(len(self._values))
+        first, last = (places - reach).clip(0), (places + reach).clip(max=places[-1])
+        self._values -= (sums[last] - sums[first]) / (last - first).clip(1)[:, None]
+
     @cached_property
     def _background(self) -> np.ndarray:
         mixtures = self._mixtures

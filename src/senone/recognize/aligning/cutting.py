@@ -23,7 +23,7 @@ _JUMP = 1.5  # in seeds: so a lone one is chance, and a text that repeats itself
 _STRAY_WORDS = 7
 _PAUSE, _CLEAR_PAUSE = 0.15, 0.25
 _SHORTEST_SECONDS, _USUAL_SECONDS, _USUAL_TOKENS = 4, 25, 80
-_MOST_TOKENS, _REACH = 300, 60
+_MOST_TOKENS, _REACH, _SECONDS_FOR_A_TOKEN = 300, 60, 0.5
 
 
 class Segment(NamedTuple):
@@ -37,6 +37,8 @@ class _Cut(NamedTuple):
     time: float
     token: int
     pause: float = 0
+    shared: int = 0
+    """How many tokens from that one on may be on either side."""
 
 
 def segments(text: Sequence[int], owners: Sequence[int], heard: np.ndarray, duration: float) -> Iterator[Segment]:
@@ -45,9 +47,10 @@ def segments(text: Sequence[int], owners: Sequence[int], heard: np.ndarray, dura
     chain = dict(best_chain(seeds, (len(heard), len(text)), _JUMP))
     strays = _strays(seeds, chain)
     stray_times, stray_tokens = heard[list(strays), 1], np.array(owners)[list(strays.values())]
-    cuts = _chosen([*_possible_cuts(chain, owners, heard), _Cut(duration, owners[-1] + 1)])
+    possible = sorted([*_possible_cuts(chain, owners, heard), *_around_holes(chain, owners, heard, duration)])
+    cuts = _chosen([*possible, _Cut(duration, owners[-1] + 1)])
     for first, last in pairwise(cuts):
-        own, seconds = range(first.token, last.token), last.time - first.time
+        own, seconds = range(first.token, last.token + last.shared), last.time - first.time
         is_whole = seconds <= LONGEST_SECONDS and len(own) <= _MOST_TOKENS
         # Far from any anchor nothing matches, so of a big gap only the two ends are searched for their own words.
         count = 1 if seconds <= LONGEST_SECONDS else int(2 * seconds / LONGEST_SECONDS)
@@ -58,7 +61,8 @@ def segments(text: Sequence[int], owners: Sequence[int], heard: np.ndarray, dura
             )
             for token in stray_tokens[slice(*np.searchsorted(stray_times, [start, end]))].tolist():
                 near.update(range(max(0, token - _STRAY_WORDS), min(token + 2 * _STRAY_WORDS, owners[-1] + 1)))
-            yield Segment(start, end, own if is_whole and len(near) == len(own) else sorted(near)[: 2 * _MOST_TOKENS])
+            is_sure = is_whole and len(near) == len(own) and not first.shared + last.shared
+            yield Segment(start, end, own if is_sure else sorted(near)[: 2 * _MOST_TOKENS])
 
 
 def _seeds(text: Sequence[int], heard: Sequence[int]) -> list[tuple[int, int]]:
@@ -94,12 +98,24 @@ def _possible_cuts(chain: dict[int, int], owners: Sequence[int], heard: np.ndarr
                     yield _Cut(round((ends[here - 1] + starts[here]) / 2, 2), owners[there], pause)
 
 
+def _around_holes(chain: dict[int, int], owners: Sequence[int], heard: np.ndarray, duration: float) -> Iterator[_Cut]:
+    """Where there is far more time than text, as in music. Left among the words, it would spoil their adaptation."""
+    firm = [(here, there) for here, there in chain.items() if chain.get(here + _SEED) == there + _SEED]
+    matched = {here + n: there + n for here, there in firm for n in range(2 * _SEED)}
+    words = [(*heard[here, 1:].tolist(), owners[there]) for here, there in matched.items()]
+    for (_, start, before), (end, _, after) in pairwise([(0, 0, -1), *words, (duration, 0, owners[-1] + 1)]):
+        reach = _SECONDS_FOR_A_TOKEN * (after - before)
+        if after > before and end - start > 2 * reach + _SHORTEST_SECONDS:
+            times = [start + reach] * (start > 0) + [end - reach] * (end < duration)
+            yield from (_Cut(round(time, 2), before + 1, np.inf, after - before - 1) for time in times)
+
+
 def _chosen(possible: list[_Cut]) -> list[_Cut]:
     """Every clear pause is a cut, because another voice may follow it."""
     cuts = [_Cut(0, 0)]
     for cut, following in pairwise(possible):
         is_due = following.time - cuts[-1].time > _USUAL_SECONDS or following.token - cuts[-1].token > _USUAL_TOKENS
         is_apt = cut.pause >= (_PAUSE if cut.time - cuts[-1].time >= _SHORTEST_SECONDS else _CLEAR_PAUSE)
-        if (is_due or is_apt) and cut.token > cuts[-1].token:
+        if ((is_due or is_apt) and cut.token > cuts[-1].token) or cut.pause == np.inf:
             cuts.append(cut)
     return [*cuts, possible[-1]]

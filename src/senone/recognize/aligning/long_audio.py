@@ -13,6 +13,7 @@ from senone.errors import UtteranceError
 from senone.features.spectral import compute_features
 from senone.io.audio import Audio
 from senone.recognize.aligning.cutting import Segment, segments
+from senone.recognize.aligning.marks import NO_WORDS
 from senone.recognize.aligning.matching import LEVELS_PER_SECOND, Match, Matcher
 from senone.recognize.aligning.tokens import Token
 from senone.recognize.aligning.turns import turns, voice_moments
@@ -37,7 +38,7 @@ def match_long(
 ) -> tuple[Match, list[float]]:
     """Also returns when each turn starts. `advance` is called with shares of the whole work."""
     if not tokens:
-        raise UtteranceError("its transcript has no words")
+        raise UtteranceError(NO_WORDS)
     cut, runs = _plan(matcher, utterance, duration, tokens, workers, advance)
     parts = slices(utterance, [(segment.start, segment.end) for segment in cut])
 

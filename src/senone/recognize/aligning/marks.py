@@ -13,11 +13,11 @@ from senone.recognize.results import DIGITS, Mark, Mismatch, Phone, Transcript, 
 _FAINT = 0.12  # of the words' amplitude: breaths, clicks and digital silence are not speech
 _SHORTEST_ADDITION = 0.12
 _FEW_TOKENS, _SECONDS_FOR_A_TOKEN = 3, 1.0
-_CONVINCING_SECONDS = 0.9
+_CONVINCING_PHONES = 10
 _LEAST_SHARE, _CONVINCING_WORDS = 0.45, 6
 _PHONE_SECONDS, _CLIP_SECONDS = 0.03, 60
 
-TOO_SHORT = "the audio is too short for the transcript"
+TOO_SHORT, NO_WORDS = "the audio is too short for the transcript", "its transcript has no words"
 
 
 def marked(tokens: Sequence[Token], heard: Sequence[Said], levels: np.ndarray, duration: float) -> Transcript:
@@ -30,7 +30,9 @@ def marked(tokens: Sequence[Token], heard: Sequence[Said], levels: np.ndarray, d
     if any(said.token == NO_TOKEN for said in heard):
         usual = np.median([level(said) for said in heard if said.token != NO_TOKEN] or [0])
         heard = [said for said in heard if said.token != NO_TOKEN or level(said) > _FAINT * usual]
-    readings = ((index, heard[index].token) for index in _trusted(heard, len(tokens)))
+    trusted = set(_trusted(heard, len(tokens)))
+    heard = [said if index in trusted else said._replace(token=NO_TOKEN) for index, said in enumerate(heard)]
+    readings = ((index, said.token) for index, said in enumerate(heard) if said.token != NO_TOKEN)
     kept = dict(best_chain(readings, (len(heard), len(tokens))))
     found = set(kept.values())
 
@@ -70,7 +72,10 @@ def objection(tokens: Sequence[Token], transcript: Transcript) -> str | None:
     is_convincing = max(runs, default=0) >= _CONVINCING_WORDS
     if of_text * of_speech >= _LEAST_SHARE**2 or (is_convincing and max(of_text, of_speech) >= _LEAST_SHARE):
         return None
-    return f"the transcript does not match the audio: {of_text:.0%} of it fits {of_speech:.0%} of the speech"
+    share = (
+        f"{of_text:.0%} of its words are found" if of_text <= of_speech else f"it covers {of_speech:.0%} of the speech"
+    )
+    return f"the transcript does not match the audio: {share}" if tokens else NO_WORDS
 
 
 def _trusted(heard: Sequence[Said], num_tokens: int) -> list[int]:
@@ -83,7 +88,7 @@ def _trusted(heard: Sequence[Said], num_tokens: int) -> list[int]:
             runs[-1].append(index)
 
     def is_short(run: list[int]) -> bool:
-        return sum(heard[index].end - heard[index].start for index in run) < _CONVINCING_SECONDS
+        return sum(len(heard[index].phones) for index in run) < _CONVINCING_PHONES
 
     def is_near(before: int, after: int) -> bool:
         """Whether what lies between two readings is no more than a slip of a few words."""
@@ -114,7 +119,7 @@ def _mismatch(
     if missing:
         kind: Mark = "changed" if extra else "skipped"
         return Mismatch(kind, start, end, " ".join(t.text for t in missing), (missing[0].start, missing[-1].end))
-    if 2 * sum(said.end - said.start for said in extra if said.token in found) > seconds:
+    if 2 * sum(said.end - said.start for said in extra if said.token in found) > end - start:
         again = [tokens[index] for index in sorted({said.token for said in extra} & found)]
         return Mismatch("repeated", start, end, " ".join(t.text for t in again), (again[0].start, again[-1].end))
     return Mismatch("added", start, end, "", (place, place)) if seconds >= _SHORTEST_ADDITION else None

@@ -25,7 +25,7 @@ NOISE = "spn"
 LEVELS_PER_SECOND = 100
 
 _MOST_ACTIVE, _GMM_SCALE_PER_SECOND = 4000, 10
-_SKIMMING_BEAM, _SKIMMING_ACTIVE = 8, 600
+_SKIMMING_BEAM, _SKIMMING_ACTIVE, _SKIMMING_REACH = 8, 600, 300
 _ROUGH_DOUBT = 8  # times `DEPARTURE`: a few wrong words do a speaker's transform no harm
 _WIDEST_MARGIN, _ROUGH_MARGIN = 15, -2
 _HANDICAPS = [-1, 1, 4, 9], [0, 3, 3, 0]
@@ -63,7 +63,7 @@ class Matcher:
         if isinstance(acoustics, GmmAcoustics):
             groups, features = phone_states(model, self._names), acoustics.features
             both = acoustics.model.mixtures, acoustics.model.unadapted
-            self._gain = 1
+            self._gain, acoustics.trims_silence = 1, True
             self._backgrounds = {mixtures: GmmBackground(mixtures, groups) for mixtures in both if mixtures}
             # A boundary lies halfway between the centres of two windows, which is after the second one starts.
             self._lag = features.snip_edges * (features.frame_length - features.frame_shift) / 2000
@@ -127,7 +127,10 @@ class Matcher:
         """A quick, unadapted decoding: the number, the start and the end of each word."""
 
         def search(scorer: Scorer, duration: float) -> np.ndarray:
-            scorer(found := Search(bigrams.search, self._skimming))
+            frames = Frames(scorer, self._backgrounds, self._gain)
+            if isinstance(self.acoustics, GmmAcoustics) and self.acoustics.model.front_end.cmvn.norm_means:
+                frames.level_out(_SKIMMING_REACH)
+            frames.feed(found := Search(bigrams.search, self._skimming))
             seconds = self._clock(len((path := found.best_path()).alignment), duration)
             units = [(label, bounds) for label, bounds in self._units(path) if label >= FIRST_WORD]
             return np.array([(label - FIRST_WORD, *seconds[[b[0], b[-1]]]) for label, b in units]).reshape(-1, 3)
