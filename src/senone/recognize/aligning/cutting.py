@@ -106,8 +106,9 @@ def _around_holes(chain: dict[int, int], owners: Sequence[int], heard: np.ndarra
     for (_, start, before), (end, _, after) in pairwise([(0, 0, -1), *words, (duration, 0, owners[-1] + 1)]):
         reach = _SECONDS_FOR_A_TOKEN * (after - before)
         if after > before and end - start > 2 * reach + _SHORTEST_SECONDS:
-            times = [start + reach] * (start > 0) + [end - reach] * (end < duration)
-            yield from (_Cut(round(time, 2), before + 1, np.inf, after - before - 1) for time in times)
+            for time, is_beside_words in ((start + reach, start > 0), (end - reach, end < duration)):
+                if is_beside_words:
+                    yield _Cut(round(time, 2), before + 1, np.inf, after - before - 1)
 
 
 def _chosen(possible: list[_Cut]) -> list[_Cut]:
