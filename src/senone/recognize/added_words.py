@@ -30,7 +30,7 @@ MOST_WORDS, LONGEST_WORD = 50_000, 100
 
 _MOST_PRONUNCIATIONS = 8
 _FAVOUR = 1.0  # beside a word of a vocabulary in which all are equally likely
-_SHORT_WORD = 4  # each further phone takes 1 off the cost, down to half, as long words are seldom heard by mistake
+_SHORT_WORD = 5  # each further phone takes 1 off the cost, down to half, as long words are seldom heard by mistake
 _COST_OF_ALL = 3.0  # at least, so that a long list does not crowd out the language model
 
 
