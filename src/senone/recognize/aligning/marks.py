@@ -75,7 +75,7 @@ def objection(tokens: Sequence[Token], transcript: Transcript) -> str | None:
     share = (
         f"{of_text:.0%} of its words are found" if of_text <= of_speech else f"it covers {of_speech:.0%} of the speech"
     )
-    return f"the transcript does not match the audio: {share}" if tokens else NO_WORDS
+    return f"the transcript does not match the audio: {share} (but see --force-fit)" if tokens else NO_WORDS
 
 
 def _trusted(heard: Sequence[Said], num_tokens: int) -> list[int]:
