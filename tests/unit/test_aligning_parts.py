@@ -4,15 +4,16 @@ import itertools
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
-from support import write, write_audio
+from support import tone, write, write_audio
 
 from senone.corpus.corpus import Recording, Utterance
 from senone.corpus.pieces import HeldAudio, slices
 from senone.corpus.reading import read_pair
 from senone.gmm.mixtures import Mixtures
-from senone.io.audio import Audio
+from senone.io.audio import Audio, AudioSource
 from senone.recognize.aligning.background import Frames, GmmBackground
 from senone.recognize.aligning.chaining import best_chain
 from senone.recognize.aligning.cutting import LONGEST_SECONDS, segments
@@ -113,3 +114,9 @@ def test_stretches_are_cut_at_the_longest_pause():
 def test_a_transcript_keeps_the_offsets_of_its_file(tmp_path, content):
     (utterance,) = read_pair(write_audio(tmp_path / "a.wav"), write(tmp_path / "a.txt", content)).utterances
     assert utterance.text == "One,    two é"
+
+
+def test_a_long_mp3_is_read_with_no_complaint_from_its_decoder(tmp_path, capfd):
+    path = write_audio(tmp_path / "a.mp3", tone(100))
+    assert np.abs(AudioSource.file(path).read().samples - 32768 * soundfile.read(path)[0]).max() < 1
+    assert not capfd.readouterr().err

@@ -49,6 +49,12 @@ UNKNOWN_SIZE = 0x7F000000  # programs that write WAV to a pipe put a size above 
 _last_pipe = threading.local()  # the segments of a recording come in a row, and share one run of its command
 
 
+class _Sound(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """Otherwise each read ends in a seek to where it ended, which makes an MP3's decoder print errors."""
+        return False
+
+
 @dataclass(frozen=True)
 class Audio:
     samples: np.ndarray
@@ -157,7 +163,7 @@ class AudioSource:
         try:
             if isinstance(stored, Path) and not stored.is_file():
                 raise SenoneError("is a folder, not audio" if stored.is_dir() else "no such file")
-            with soundfile.SoundFile(os.fsencode(stored) if isinstance(stored, Path) else io.BytesIO(stored)) as sound:
+            with _Sound(os.fsencode(stored) if isinstance(stored, Path) else io.BytesIO(stored)) as sound:
                 if _is_truncated(sound, stored):
                     raise SenoneError("is truncated: it holds less audio than its header says")
                 if not LOWEST_RATE <= sound.samplerate <= HIGHEST_RATE:
