@@ -2,9 +2,11 @@
 
 import heapq
 import math
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -28,8 +30,10 @@ class Cutter:
         # Kaldi's lists have the phone of unknown words too, and so would end an utterance while its speaker goes on.
         positions, listed = decoder.graph.boundaries.positions, endpoints.silence_phones or decoder.graph.silence_phones
         pauses = [phone for phone in listed if positions.get(phone, "nonword") == "nonword"]
+        # In a cycle, the search's table of all states would stay until the collector ran, and hundreds would pile up.
+        ended = partial(Cutter._ended, weakref.proxy(self))
         self.listener = Endpointer(
-            self._search, endpoints.patient_rules(), decoder.acoustics.transitions, pauses, self._step, self._ended
+            self._search, endpoints.patient_rules(), decoder.acoustics.transitions, pauses, self._step, ended
         )
 
     def text_so_far(self) -> str:
