@@ -28,7 +28,8 @@ SHORT_SCHEDULE = f"""--feat-dir=l5/hires --tree-dir=l5/tree --lat-dir=l5/lats --
 def _prepare(bench: "Bench") -> None:
     """As for Kaldi's libri5 model: no speed perturbation, 128 Gaussians for the i-vectors and about 1,000 pdfs."""
     corpus, theirs = bench.corpora / "libri5", bench.corpora.parent / "kaldi-made/libri5"
-    commands = f"""train {corpus}/train --recipe gmm --lexicon {corpus}/lexicon.txt --lm {corpus}/trigram.arpa.gz --out l5/gmm
+    commands = f"""train {corpus}/train --recipe gmm --lexicon {corpus}/lexicon.txt \
+            --lm {corpus}/trigram.arpa.gz --out l5/gmm
         steps data/import_corpus {corpus}/train l5/train
         steps copy_data_dir l5/train l5/hires
         steps data/perturb_data_dir_volume l5/hires
@@ -44,8 +45,8 @@ def _prepare(bench: "Bench") -> None:
         steps online/nnet2/extract_ivectors_online l5/pairs l5/extractor l5/ivectors
         steps nnet3/chain/gen_topo $(cat l5/gmm/lang/phones/{{nonsilence,silence}}.csl) > l5/topo
         --version; cp -r l5/gmm/lang l5/lang; cp l5/topo l5/gmm/graph/G.fst l5/lang
-        steps nnet3/chain/build_tree --frame-subsampling-factor 3 --context-opts '--context-width=2 --central-position=1' \
-            1200 l5/train l5/lang l5/lats l5/tree
+        steps nnet3/chain/build_tree --frame-subsampling-factor 3 \
+            --context-opts '--context-width=2 --central-position=1' 1200 l5/train l5/lang l5/lats l5/tree
         steps mkgraph --self-loop-scale 1 l5/lang l5/tree l5/graph"""
     bench.run("; ".join(f"senone {line.strip()}" for line in commands.splitlines()), 2)
     pdfs = re.findall(r"num-pdfs (\d+)", bench.run("tree-info l5/tree/tree").output)[0]
@@ -61,7 +62,8 @@ def _kaldis_rate(bench: "Bench") -> float:
         "chain-make-den-fst l5/tree/tree l5/tree/final.mdl l5/chain/phone_lm.fst l5/den.fst l5/normalization.fst; "
         "gunzip -c l5/lats/lat.1.gz | lattice-align-phones --replace-output-symbols=true l5/lats/final.mdl ark:- ark:- "
         "| chain-get-supervision --lattice-input=true --frame-subsampling-factor=3 --left-tolerance=5 "
-        "--right-tolerance=5 l5/tree/tree l5/tree/final.mdl ark:- ark:l5/supervision; head -200 l5/hires/feats.scp > l5/few; "
+        "--right-tolerance=5 l5/tree/tree l5/tree/final.mdl ark:- ark:l5/supervision; "
+        "head -200 l5/hires/feats.scp > l5/few; "
         f"nnet3-chain-get-egs --num-frames={CHUNKS} --left-context=42 --left-context-initial=2 --right-context=18 "
         "--frame-subsampling-factor=3 --online-ivectors=scp:l5/ivectors/ivector_online.scp --online-ivector-period=10 "
         "l5/normalization.fst scp:l5/few ark:l5/supervision ark:- "
@@ -86,7 +88,8 @@ def wsj_network(bench: "Bench") -> None:
     limit("Its memory", cost.megabytes, 4000, "MB", f"{cost.cpu_seconds:.0f} CPU s")
     dev, conf = bench.corpora / "libri5/dev", bench.corpora.parent / "kaldi-made/libri5/conf/mfcc.conf"
     scored = bench.run(
-        f"senone steps online/nnet3/prepare_online_decoding --mfcc-config {conf} l5/lang l5/extractor l5/chain l5/online; "
+        f"senone steps online/nnet3/prepare_online_decoding --mfcc-config {conf} "
+        "l5/lang l5/extractor l5/chain l5/online; "
         f"rm -rf l5/decode; senone transcribe {dev} --model l5/online --graph l5/graph --lattices l5/decode > hyp; "
         f"senone score {dev} l5/decode",
         2,
@@ -95,7 +98,10 @@ def wsj_network(bench: "Bench") -> None:
 
 
 def wsj_example(bench: "Bench") -> None:
-    an4, sizes = bench.corpora / "an4", "--leaves 300 --width 160 --gaussians 64 --jobs-final 2 --frames-per-iter 250000"
+    an4, sizes = (
+        bench.corpora / "an4",
+        "--leaves 300 --width 160 --gaussians 64 --jobs-final 2 --frames-per-iter 250000",
+    )
     sources = f"{an4}/train {an4}/test --lexicon {an4}/an4.dic --lm {an4}/an4.lm"
     cost = bench.run(f"{sys.executable} {HERE.parent}/examples/wsj_chain.py {sources} --out example {sizes}", 2)
     print(f"\nexamples/wsj_chain.py on AN4, in {cost.seconds:.0f} s:\n{cost.output}")

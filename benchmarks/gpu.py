@@ -46,7 +46,10 @@ def made_up(num_phones, followers, lengths, options):
     """Examples in which each phone has two pdfs and a few possible followers, and their transition model."""
     rng, topology = np.random.default_rng(0), Topology.chain(range(1, num_phones + 1))
     tree = monophone_tree([[phone] for phone in topology.hmms], topology)
-    transitions, successors = TransitionModel.build(topology, tree), rng.integers(1, num_phones + 1, (num_phones + 1, followers))
+    transitions, successors = (
+        TransitionModel.build(topology, tree),
+        rng.integers(1, num_phones + 1, (num_phones + 1, followers)),
+    )
     sentences, supervision = [], {}
     for number, length in enumerate(lengths):
         phones = [1]
@@ -56,7 +59,9 @@ def made_up(num_phones, followers, lengths, options):
         arcs = np.column_stack([places, places + 1, phones, bounds[:-1], bounds[1:]])
         sentences.append(np.array(phones))
         supervision[str(number)] = Supervision.of(PhoneGraph(PhoneSpans(sentences[-1], bounds), arcs), tree)
-    graph = denominator_graph(phone_lm(sentences, PhoneLmOptions(ngram_order=2, no_prune_ngram_order=2)), tree, transitions)
+    graph = denominator_graph(
+        phone_lm(sentences, PhoneLmOptions(ngram_order=2, no_prune_ngram_order=2)), tree, transitions
+    )
     takes = [Take(name, name, length) for name, length in zip(supervision, lengths, strict=True)]
     features, ivectors = (
         {take.key: rng.standard_normal((take.num_inputs // period + 1, dim), np.float32) for take in takes}
@@ -131,7 +136,11 @@ def speed():
 
 
 if __name__ == "__main__":
-    checks = [check_loss(), check_network("TDNN-LSTM", tdnn_lstm(100, 16)), check_network("CNN-TDNN-F", cnn_tdnnf(100, 16, 1))]
+    checks = [
+        check_loss(),
+        check_network("TDNN-LSTM", tdnn_lstm(100, 16)),
+        check_network("CNN-TDNN-F", cnn_tdnnf(100, 16, 1)),
+    ]
     if not all(checks):
         sys.exit(1)
     if DEVICE == "cuda" and "--check-only" not in sys.argv:

@@ -39,7 +39,9 @@ class Bench:
 
     def __init__(self, shared: Path, scratch: Path, every: int = 1):
         self.corpora, self.every = shared / "corpora", every
-        self.root = shutil.copytree(shared / "kaldi-made/an4", scratch / "s5", copy_function=shutil.copyfile, dirs_exist_ok=True)
+        self.root = shutil.copytree(
+            shared / "kaldi-made/an4", scratch / "s5", copy_function=shutil.copyfile, dirs_exist_ok=True
+        )
         for path in [self.root, *self.root.rglob("*")]:
             path.chmod(0o755)
         for config in [*self.root.glob("conf/mfcc*.conf"), *self.root.glob("exp/**/mfcc*.conf")]:

@@ -3,7 +3,9 @@
     python examples/wsj_chain.py data/train_si284 data/test_dev93 data/test_eval92 \
         --lexicon data/local/dict_nosp/lexicon.txt --lm lm_tgpr.arpa.gz --big-lm lm_tg.arpa.gz --out wsj
 
-The sizes suit WSJ's 80 hours. For AN4's 40 minutes, add: --leaves 300 --width 160 --gaussians 64 --jobs-final 2 --frames-per-iter 250000
+The sizes suit WSJ's 80 hours. For AN4's 40 minutes, add:
+
+    --leaves 300 --width 160 --gaussians 64 --jobs-final 2 --frames-per-iter 250000
 """
 
 import argparse
@@ -49,7 +51,9 @@ def listed(corpus: Path, data: str) -> None:
     """Where the corpus is, since a data directory's paths may be relative."""
     with contextlib.suppress(FileNotFoundError):
         (given.out / data / "feats.scp").unlink()
-    subprocess.run([sys.executable, "-m", "senone", "steps", "data/import_corpus", corpus, given.out / data], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "senone", "steps", "data/import_corpus", corpus, given.out / data], check=True
+    )
 
 
 bands = f"--num-mel-bins=40\n--num-ceps=40\n--low-freq=20\n--high-freq=-{given.rate // 40}\n"
@@ -70,7 +74,9 @@ senone("steps copy_data_dir data/train_sp data/train_hires")
 senone("steps data/perturb_data_dir_volume data/train_hires")
 for name in ("train_hires", *tests):
     features(f"data/{name}", "conf/mfcc_hires.conf")
-senone("steps online/nnet2/get_pca_transform --splice-opts '--left-context=3 --right-context=3' data/train_hires exp/pca")
+senone(
+    "steps online/nnet2/get_pca_transform --splice-opts '--left-context=3 --right-context=3' data/train_hires exp/pca"
+)
 senone(f"steps online/nnet2/train_diag_ubm --num-frames 700000 data/train_hires {given.gaussians} exp/pca exp/ubm")
 ivector_dim = min(100, given.width // 4)
 senone(f"steps online/nnet2/train_ivector_extractor --ivector-dim {ivector_dim} data/train_hires exp/ubm exp/extractor")
@@ -90,6 +96,7 @@ senone(
 pdfs = next(line.split()[-1] for line in senone("info exp/tree/tree").splitlines() if "pdfs" in line)
 cells, narrow = (round(given.width * sevenths / 7 / 16) * 16 for sevenths in (6, 4))
 tdnn = f"l2-regularize=0.01 dim={given.width}"
+lstm = "l2-regularize=0.005 self-scale=2.0"
 output = f"input=lstm3 l2-regularize=0.005 bottleneck-dim={narrow} output-delay=8 dim={pdfs}"
 xconfig = f"""\
 input dim={ivector_dim} name=ivector
@@ -99,7 +106,7 @@ relu-batchnorm-layer name=tdnn1 {tdnn}
 relu-batchnorm-layer name=tdnn2 {tdnn} input=Append(-1,0,1)
 relu-batchnorm-layer name=tdnn3 {tdnn} input=Append(-3,0,3)
 relu-batchnorm-layer name=tdnn4 {tdnn} input=Append(-3,0,3)
-lstmb-layer name=lstm3 l2-regularize=0.005 self-scale=2.0 cell-dim={cells} bottleneck-dim={narrow} decay-time=20 delay=-3
+lstmb-layer name=lstm3 {lstm} cell-dim={cells} bottleneck-dim={narrow} decay-time=20 delay=-3
 output-layer name=output {output} include-log-softmax=false
 output-layer name=output-xent {output} learning-rate-factor=5.0
 """

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from aiosmtpd.controller import Controller
 from oracle import figure, matrices
 from support import refusal, senone, write
@@ -19,6 +20,7 @@ from senone.nnet.inference import CompiledNetwork, NetworkStream
 from senone.nnet.lowering import lower
 from senone.nnet.plan import make_plan
 from senone.nnet.xconfig import Xconfig
+from senone.recognize import batched_acoustics, parts
 from senone.training import descent
 from senone.training.history import History
 
@@ -40,7 +42,10 @@ OPTIONS = """--chain.xent-regularize 0.1 --chain.leaky-hmm-coefficient=0.1 --cha
 
 
 def test_kaldi_computes_the_same_with_the_new_layers(sh, tmp_path):
-    network, rng = Xconfig.read(Path(__file__).with_name("networks") / "cnn_tdnnf.xconfig").network, np.random.default_rng(0)
+    network, rng = (
+        Xconfig.read(Path(__file__).with_name("networks") / "cnn_tdnnf.xconfig").network,
+        np.random.default_rng(0),
+    )
     for component in network.components.values():
         for values in component.parameters().values():
             values += rng.normal(0, 0.1, values.shape)
@@ -69,7 +74,16 @@ def prepared(sh, features, capsys):
         senone("steps", "nnet3/chain/gen_topo.py", *phones)
         write(Path("data/lang_own/topo"), capsys.readouterr().out)
         shape = "--frame-subsampling-factor", 3, "--context-opts", "--context-width=2 --central-position=1"
-        senone("steps", "nnet3/chain/build_tree", *shape, 150, "data/chain", "data/lang_own", "exp/own_lats", "exp/own_tree")
+        senone(
+            "steps",
+            "nnet3/chain/build_tree",
+            *shape,
+            150,
+            "data/chain",
+            "data/lang_own",
+            "exp/own_lats",
+            "exp/own_tree",
+        )
     return int(figure(r"num-pdfs (\d+)", sh("tree-info exp/own_tree/tree")))
 
 
@@ -80,7 +94,10 @@ def configure(folder, pdfs):
 
 
 def test_the_tree_and_its_alignments_are_kaldis_kind(sh, prepared, capsys, tmp_path):
-    phones = (sh(f"ali-to-phones exp/{n}/final.mdl 'ark:gunzip -c exp/{n}/ali.1.gz|' ark,t:-") for n in ("own_lats", "own_tree"))
+    phones = (
+        sh(f"ali-to-phones exp/{n}/final.mdl 'ark:gunzip -c exp/{n}/ali.1.gz|' ark,t:-")
+        for n in ("own_lats", "own_tree")
+    )
     assert next(phones) == next(phones)
     folder = configure(tmp_path, prepared)[-1] / "configs"
     assert (folder / "vars").read_text() == "model_left_context=0\nmodel_right_context=10\n"
@@ -141,3 +158,22 @@ def test_training_averages_resumes_reuses_examples_and_mails(sh, prepared, mailb
     assert "smtp-server" in refusal(capsys, *command, "--reporting.email=me@example.org")
     assert "--trainer.optimization.backstitch" in refusal(capsys, *command, "--trainer.optimization.backstitch=1")
     assert f"tree has {prepared} pdfs" in refusal(capsys, *configure(second, 7))
+
+
+@pytest.mark.parametrize(("mode", "own"), [("online", False), ("looped", False), ("online", True)])
+def test_batched_scoring_hears_and_aligns_the_same(sh, shared, chain_model, speech, monkeypatch, capsys, mode, own):
+    monkeypatch.setattr(parts, "chosen_device", lambda wish: "cuda" if torch.cuda.is_available() else "cpu")
+    monkeypatch.setattr(batched_acoustics, "_FRAMES_AT_ONCE", 1500)
+    corpus = speech / "test/m4" if own else shared / "corpora/an4/test/fcaw"
+    model = ("--model", chain_model) if own else ("--model", "exp/chain_lstmb_online")
+    graph, results = () if own else ("--graph", "exp/chain_tree/graph"), []
+    for device in ("cpu", "cuda"):
+        capsys.readouterr()
+        senone("transcribe", corpus, *model, *graph, "--mode", mode, "--format", "ctm", "--device", device)
+        results.append(capsys.readouterr().out)
+        if mode == "looped":
+            senone(
+                "align", corpus, *model, "--lang", "data/lang", "--out", device, "--format", "ctm", "--device", device
+            )
+            results[-1] += "".join(path.read_text() for path in sorted(Path(device).glob("*.ctm")))
+    assert results[0] == results[1] != ""

@@ -42,7 +42,16 @@ def test_a_users_xconfig_learns_with_each_optimiser(speech, chain_model, monkeyp
         return (value[0] * torch.nan, value[1]) if len(calls) == 3 else value
 
     monkeypatch.setattr(ChainTrainer, "loss", spoilt_once)
-    options = "--optimiser", optimiser, "--epochs", 3, "--minibatch-size", 8, "--config", write(tmp_path / "net", XCONFIG)
+    options = (
+        "--optimiser",
+        optimiser,
+        "--epochs",
+        3,
+        "--minibatch-size",
+        8,
+        "--config",
+        write(tmp_path / "net", XCONFIG),
+    )
     senone("train", speech / "train", *sources(speech), "--out", out, *options)
     history = History.read(out / "work/network")
     assert history.skipped_steps == 1
@@ -70,11 +79,17 @@ def test_faults_of_options_and_xconfigs_come_before_any_work(speech, gmm_model, 
 
 def test_fine_tuning_keeps_the_model_whole_and_moves_it_a_little(speech, chain_model, tmp_path):
     before = {path: path.read_bytes() for path in chain_model.glob("[ac]*/*")}
-    senone("train", speech / "train", "--from", chain_model, "--lm", speech / "lm.arpa", "--out", tmp_path, "--epochs", 1)
+    senone(
+        "train", speech / "train", "--from", chain_model, "--lm", speech / "lm.arpa", "--out", tmp_path, "--epochs", 1
+    )
     assert before == {path: path.read_bytes() for path in before}
-    assert all((tmp_path / name).read_bytes() == (chain_model / name).read_bytes() for name in ("am/tree", "align/final.mdl"))
+    assert all(
+        (tmp_path / name).read_bytes() == (chain_model / name).read_bytes() for name in ("am/tree", "align/final.mdl")
+    )
     old, new = (
-        read_object(folder / "am/final.mdl", NetworkModel.read).network.components["tdnn1.affine"].fields["LinearParams"]
+        read_object(folder / "am/final.mdl", NetworkModel.read)
+        .network.components["tdnn1.affine"]
+        .fields["LinearParams"]
         for folder in (chain_model, tmp_path)
     )
     assert 0 < np.linalg.norm(new - old) < 0.2 * np.linalg.norm(old)

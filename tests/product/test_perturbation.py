@@ -36,7 +36,9 @@ def test_every_kind_of_entry_changes_speed_and_volume_in_process(tmp_path, monke
         assert audio.samples.std() != before[utterance.id].samples.std()
     assert len(before) == 9 and not (tmp_path / "sp/feats.scp").exists()
     assert "sp0.9-b b\n" in (tmp_path / "sp/utt2uniq").read_text()
-    assert "already" in refusal(capsys, "steps", "data/perturb_data_dir_speed_3way", tmp_path / "sp", tmp_path / "again")
+    assert "already" in refusal(
+        capsys, "steps", "data/perturb_data_dir_speed_3way", tmp_path / "sp", tmp_path / "again"
+    )
 
 
 @given(st.text("ab '\"$;|é(*\\", min_size=1, max_size=8), st.sampled_from([0, 7]), st.sampled_from([0.9, 1]))
@@ -48,5 +50,9 @@ def test_names_stay_text_in_the_commands(name, offset, speed):
 def test_kaldis_own_commands_are_understood_and_others_are_left():
     entry = "sph2pipe -f wav x.wv1 | sox -t wav - -t wav - speed 1.1 | sox --vol 0.25 -t wav - -t wav - |"
     assert Effects.peeled(entry) == ("sph2pipe -f wav x.wv1 |", Effects(1.1, 0.25))
-    for other in ("sox x.wav -t wav - speed 0.9 reverse |", "sox $HOME/x.wav -t wav - speed 0.9 |", "sox x -t wav - speed 0 |"):
+    for other in (
+        "sox x.wav -t wav - speed 0.9 reverse |",
+        "sox $HOME/x.wav -t wav - speed 0.9 |",
+        "sox x -t wav - speed 0 |",
+    ):
         assert Effects.peeled(other) == (other, Effects())

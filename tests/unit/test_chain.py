@@ -82,8 +82,10 @@ BRANCHING = PHONES._replace(arcs=np.vstack([PHONES.arcs, [[1, 4, 3, 6, 12], [4, 
     ("first", "count", "expected"), [(0, 6, {(1, 2, 3, 4, 5, 6), (1, 2, 5, 6, 3, 4)}), (3, 2, {(4, 5), (6, 3)})]
 )
 def test_a_lattices_numerator_has_each_of_its_paths_once(first, count, expected):
-    graph = Supervision.of(BRANCHING, TREE).stretched(18, 3, 0, 0).numerator(
-        first, count, from_edges(0, {0: 0}, [(0, n, n, 0, 0) for n in range(1, 7)])
+    graph = (
+        Supervision.of(BRANCHING, TREE)
+        .stretched(18, 3, 0, 0)
+        .numerator(first, count, from_edges(0, {0: 0}, [(0, n, n, 0, 0) for n in range(1, 7)]))
     )
     assert sorted(labels for labels, _, _ in paths(graph, count)) == sorted(expected)
 

@@ -88,8 +88,14 @@ def test_a_spliced_product_has_autograds_derivatives(width, step):
 
 @pytest.mark.parametrize(
     ("style", "proportion", "size", "mean"),
-    [("continuous", 0.3, 20, 1), ("columns", 0.3, 40, 1), ("elements", 0.3, 0, 1), ("frames", 0.3, 0, 1)]
-    + [("band", 0.5, 40, 0.75), ("stretches", 0.1, 10, 0.9)],
+    [
+        ("continuous", 0.3, 20, 1),
+        ("columns", 0.3, 40, 1),
+        ("elements", 0.3, 0, 1),
+        ("frames", 0.3, 0, 1),
+        ("band", 0.5, 40, 0.75),
+        ("stretches", 0.1, 10, 0.9),
+    ],
 )
 def test_masks_hide_as_much_as_they_should(style, proportion, size, mean):
     x = torch.ones(200, 400, 40)

@@ -33,6 +33,7 @@ def align(
     acoustic_scale: float | None = None,
     transition_scale: float | None = None,
     self_loop_scale: float | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
     channel: Channel = None,
     overwrite: bool = False,
     jobs: Jobs = None,
@@ -59,6 +60,7 @@ def align(
         acoustic_scale: By default 0.1, or 1 for a chain network.
         transition_scale: By default 1.
         self_loop_scale: By default 0.1, or 1 for a chain network.
+        device: `cuda` scores on a GPU, for a model that aligns with its network and not with a GMM.
         overwrite: Replace files that senone did not write, or that were changed since.
     """
     if text is None and corpus.is_file():
@@ -71,7 +73,7 @@ def align(
     }
     tally, utterances = Tally(source.skipped), source.utterances
     with local_workers(jobs) as workers, ExitStack() as outputs:
-        aligner = load(model, None, lang, beam=beam, retry_beam=retry_beam, **scales).aligner
+        aligner = load(model, None, lang, beam=beam, retry_beam=retry_beam, device=device, **scales).aligner
         if lexicon:
             aligner.use_lexicon(lexicon)
         report = Report(out, lexicon, overwrite)

@@ -57,7 +57,9 @@ class Supervision(NamedTuple):
         arcs, contexts, followers = phones.in_context(tree.width, tree.centre)
         pdfs = tree.pdfs(contexts, np.tile(np.arange(2, dtype=np.int32), (len(arcs), 1)))
         offsets, listed = np.cumsum([0, *map(len, followers)]), np.concatenate(followers)
-        return cls(*(part.astype(np.int32) for part in (pdfs, phones.arcs[arcs, 3:], offsets, listed, phones.best.bounds)))
+        return cls(
+            *(part.astype(np.int32) for part in (pdfs, phones.arcs[arcs, 3:], offsets, listed, phones.best.bounds))
+        )
 
     @classmethod
     def read(cls, reader: Reader) -> "Supervision":

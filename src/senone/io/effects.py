@@ -39,7 +39,11 @@ class Effects(NamedTuple):
 
     def command(self, location: Location) -> str:
         """An entry that Kaldi can run too."""
-        earlier = f"{location} " if location.is_pipe else f"wav-copy {shlex.quote(str(location))} - | " * bool(location.offset)
+        earlier = (
+            f"{location} "
+            if location.is_pipe
+            else f"wav-copy {shlex.quote(str(location))} - | " * bool(location.offset)
+        )
         source = "-t wav -" if earlier else shlex.quote(str(location))
         volume, speed = f"--vol {self.volume:f} " * (self.volume != 1), f"speed {self.speed:g} " * (self.speed != 1)
         return f"{earlier}sox {volume}{source} -t wav - {speed}|" if volume or speed else str(location)

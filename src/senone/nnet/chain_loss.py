@@ -91,7 +91,9 @@ class ChainLoss:
         with torch.autocast(scores.device.type, enabled=False), torch.cuda.device_of(scores):
             return self._result(scores, numerators, xent, weights)
 
-    def _result(self, scores: Tensor, numerators: Sequence[Fst], xent: Tensor | None, weights: Tensor | None) -> ChainResult:
+    def _result(
+        self, scores: Tensor, numerators: Sequence[Fst], xent: Tensor | None, weights: Tensor | None
+    ) -> ChainResult:
         values = scores.detach().float().contiguous()
         sums = self._on_gpu(values, numerators) if runs_triton(values) else self._on_cpu(values.cpu(), numerators)
         objective, wanted, gradient, lengths = (part.to(scores.device) for part in sums)
@@ -104,7 +106,9 @@ class ChainLoss:
             gradients.append(wanted.mul_(-self.xent_regularize))
         if weights is not None:
             gradients = [part.mul_(weights[..., None]) for part in gradients]
-        return ChainResult(_Known.apply(loss, gradients, *tensors), float(objective), xent_objective, int(lengths.sum()))
+        return ChainResult(
+            _Known.apply(loss, gradients, *tensors), float(objective), xent_objective, int(lengths.sum())
+        )
 
     def _on_cpu(self, scores: Tensor, numerators: Sequence[Fst]) -> _Sums:
         values, wanted = scores.numpy(), np.zeros(scores.shape, np.float32)

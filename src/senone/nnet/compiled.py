@@ -39,7 +39,9 @@ class NetworkFile:
         """Its outputs are log-likelihoods, up to a constant for each frame."""
         model = read_object(self.path, NetworkModel.read)
         try:
-            return make_plan(lower(model.network, probabilities=model.nnet2, priors=model.priors), stride, extra_left, extra_right)
+            return make_plan(
+                lower(model.network, probabilities=model.nnet2, priors=model.priors), stride, extra_left, extra_right
+            )
         except SenoneError as error:
             raise SenoneError(str(error), self.path) from None
 

@@ -15,7 +15,8 @@ _MOST_GRAPHS = 24
 class Replayed:
     """A function from tensors to a tuple of them. On a GPU, shapes that keep coming get a graph each.
 
-    The graphs share their memory, so a call spoils the last one's results and derivatives. The function must not wait for the device.
+    The graphs share their memory, so a call spoils the last one's results and derivatives.
+    The function must not wait for the device.
     """
 
     def __init__(self, function: Callable[..., tuple[Tensor, ...]]):
@@ -32,5 +33,7 @@ class Replayed:
             own = tuple(tensor if tensor.requires_grad else tensor.clone() for tensor in tensors)
             gc.collect()  # a dead graph that is freed during a capture would spoil it
             self._pool = self._pool or torch.cuda.graph_pool_handle()
-            self._graphs[shapes] = torch.cuda.make_graphed_callables(self._function, own, allow_unused_input=True, pool=self._pool)
+            self._graphs[shapes] = torch.cuda.make_graphed_callables(
+                self._function, own, allow_unused_input=True, pool=self._pool
+            )
         return self._graphs.get(shapes, self._function)(*tensors)

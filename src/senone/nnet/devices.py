@@ -29,7 +29,9 @@ def chosen_device(wish: Device | None) -> Device:
 
     has_gpu = wish != "cpu" and torch.cuda.is_available() and _triton_works()
     if wish == "cuda" and not has_gpu:
-        raise SenoneError("--device cuda needs an NVIDIA GPU, and a build of PyTorch for CUDA, with Triton and a C compiler")
+        raise SenoneError(
+            "--device cuda needs an NVIDIA GPU, and a build of PyTorch for CUDA, with Triton and a C compiler"
+        )
     return "cuda" if has_gpu else "cpu"
 
 

@@ -116,7 +116,7 @@ def _denominator(
 ) -> np.ndarray:
     """Fills `posteriors` for the sequences from `first`. Returns what the alphas were divided by.
 
-    `alphas` and `x` are zeros to work in. They have two rows more than they need for the betas, and one for occupancies.
+    `alphas` and `x` are zeros to work in. Their last rows serve for the betas and the occupancies.
     """
     initial, bundles, sources, probabilities, num_pdfs = graph
     frames, states = len(x) - 1, len(initial)

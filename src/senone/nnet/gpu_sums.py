@@ -25,7 +25,9 @@ class _Groups(NamedTuple):
     seconds: Tensor
 
     @classmethod
-    def of(cls, graph: Fst, keys: np.ndarray, count: int, others: Sequence[np.ndarray], device: torch.device) -> "_Groups":
+    def of(
+        cls, graph: Fst, keys: np.ndarray, count: int, others: Sequence[np.ndarray], device: torch.device
+    ) -> "_Groups":
         order = np.argsort(keys, kind="stable")
         ends = np.searchsorted(keys[order], np.arange(count + 1)).astype(np.int32)
         arrays = ends, np.exp(-graph.arcs["weight"][order]), *(other[order].astype(np.int32) for other in others)
@@ -92,7 +94,11 @@ def numerators(graphs: Sequence[Fst], scores: Tensor) -> tuple[Tensor, Tensor, n
     order = np.argsort(groups, kind="stable")
     alpha, beta = np.zeros((2, first))
     alpha[starts] = beta[finals] = 1
-    arrays = np.searchsorted(groups[order], np.arange(batch * frames + 1)), np.column_stack(columns)[order], costs[order]
+    arrays = (
+        np.searchsorted(groups[order], np.arange(batch * frames + 1)),
+        np.column_stack(columns)[order],
+        costs[order],
+    )
     *graph_arrays, alphas, betas, counts = (torch.from_numpy(a).to(device) for a in (*arrays, alpha, beta, lengths))
 
     # With the greatest score of each frame taken out, and the others floored, no exponential leaves float64's range.

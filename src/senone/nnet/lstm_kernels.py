@@ -68,7 +68,7 @@ def backward(
 
 @summing_kernel
 def add_clipped(gradient: np.ndarray, scale: float, clipping: float, zeroing: float, total: np.ndarray) -> None:
-    """Add `scale` times each row of `gradient` to `total`: at a norm of at most `clipping`, and not if over `zeroing`."""
+    """Add `scale` times each row of `gradient` to `total`, clipped; or nothing, if it is past `zeroing`."""
     for row in range(len(gradient)):
         square = np.float32(0)
         for k in range(gradient.shape[1]):

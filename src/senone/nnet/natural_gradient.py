@@ -1,7 +1,7 @@
 """Online natural-gradient SGD (Povey, Zhang and Khudanpur, 2015, appendix B), with Kaldi's limits on each step.
 
 A matrix's gradient is G = Dᵀ X, for its inputs X and output derivatives D. Either side has a running estimate of its
-covariance, F = Rᵀ diag(d) R + ρ I with a few orthonormal rows R. The inverse of F + alpha mean(diag F) I is, up to a
+covariance, F = Rᵀ diag(d) R + rho I with a few orthonormal rows R. The inverse of F + alpha mean(diag F) I is, up to a
 factor, P = I - Rᵀ diag(e) R. The paper multiplies each row of X and D by its P, and scales them back to their norms.
 Here the two P go on G itself, which is far smaller, and the estimates and the scales come from a sample of the rows.
 """
@@ -32,7 +32,7 @@ class Fisher:
         start = torch.randn(dim, min(rank, dim - 1), generator=torch.Generator().manual_seed(0))
         self.directions = torch.linalg.qr(start)[0].T.contiguous().to(device)
         self.variances = torch.full((len(self.directions) + 1,), _TINY, dtype=torch.float64, device=device)
-        """d + ρ, and then ρ."""
+        """d + rho, and then rho."""
         self.shrinking, self.gain = torch.zeros(len(self.directions), device=device), torch.ones((), device=device)
         self.state = [self.directions, self.variances, self.shrinking, self.gain]
 
@@ -116,10 +116,15 @@ class NaturalGradient:
         whole = outer.applied(inner.applied(torch.column_stack(gradients)).T).T
         return (whole[:, :-1], whole[:, -1]) if bias else (whole,)
 
-    def _change(self, group: _Group, gradients: Mapping[Key, Tensor], pace: Pace) -> tuple[list[Tensor], Tensor, Tensor]:
+    def _change(
+        self, group: _Group, gradients: Mapping[Key, Tensor], pace: Pace
+    ) -> tuple[list[Tensor], Tensor, Tensor]:
         """The step that a component asks for, the factor that holds it to its own limit, and its length then."""
         fields, changes = group.component.fields, []
-        rate, decay = pace.rate * fields.get("LearningRateFactor", 1), 2 * pace.l2_weight * fields.get("L2Regularize", 0)
+        rate, decay = (
+            pace.rate * fields.get("LearningRateFactor", 1),
+            2 * pace.l2_weight * fields.get("L2Regularize", 0),
+        )
         directions = self._preconditioned(group, [gradients[key] for key in group.keys])
         for key, direction in zip(group.keys, directions, strict=True):
             change = torch.add(direction, self.parameters[key], alpha=decay).mul_(-rate)

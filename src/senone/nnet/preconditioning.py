@@ -9,7 +9,6 @@ and the whole is scaled back to its old norm. With H = (β I + X Xᵀ / (N - 1))
 X̂ = diag(1 / (β H_ii)) H X. So the update is Dᵀ M X for one N by N matrix M, and X̂ and D̂ are never formed.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np

@@ -46,7 +46,9 @@ class _Buffer:
         return self.value.unbind(), self.gradient.unbind()
 
 
-def _linear(inputs: list[_Buffer], out: _Buffer, matrix: Tensor, bias: Tensor | None, observer: Observer | None) -> _Rule:
+def _linear(
+    inputs: list[_Buffer], out: _Buffer, matrix: Tensor, bias: Tensor | None, observer: Observer | None
+) -> _Rule:
     y, dy = out.frames()
     blocks = matrix.split([x.value.shape[2] for x in inputs], dim=1)
     terms = [(*x.frames(), block.contiguous(), block.T.contiguous()) for x, block in zip(inputs, blocks, strict=True)]

@@ -93,7 +93,7 @@ class TorchNetwork:
         for (name, part), parameter in self.parameters.items():
             parameter.detach().copy_(torch.from_numpy(network.components[name].fields[part]))
 
-    def run(self, plan: Plan, inputs: dict[str, Tensor], extras: Extras = Extras()) -> dict[str, Tensor]:  # noqa: B008
+    def run(self, plan: Plan, inputs: dict[str, Tensor], extras: Extras = Extras()) -> dict[str, Tensor]:
         """Float32 outputs for inputs [time, batch, dim] that cover the plan's spans."""
         values: dict[int, Tensor] = {}
 

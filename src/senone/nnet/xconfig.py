@@ -9,8 +9,8 @@ import numpy as np
 
 from senone.errors import SenoneError
 from senone.io.text import read_lines
-from senone.nnet.descriptors import Call, Descriptor, call, operands, parse_descriptor
 from senone.nnet import layers, tdnn_layers
+from senone.nnet.descriptors import Call, Descriptor, call, operands, parse_descriptor
 from senone.nnet.layers import InputLayer, Layer, Place
 from senone.nnet.network import Network, parse_line
 

@@ -15,6 +15,7 @@ from pydantic import Field
 
 from senone.errors import SenoneError
 from senone.nnet.compiled import NetworkFile
+from senone.nnet.devices import Device
 from senone.options import Options
 from senone.search.scorers import network_scorer
 from senone.search.search import Listener, Scorer
@@ -37,6 +38,8 @@ class ScoringOptions(Options):
     extra_left_context_initial: int = Field(0, ge=-1, le=1000)
     extra_right_context_final: int = Field(0, ge=-1, le=1000)
     """At an utterance's ends; -1 for the same as elsewhere."""
+    device: Device = "cpu"
+    """`cuda` scores many utterances at a time on a GPU, through PyTorch."""
 
 
 class NetworkScoring:

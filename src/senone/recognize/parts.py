@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from senone.errors import SenoneError, some
+from senone.errors import SenoneError, require_extra, some
 from senone.gmm.model import GmmModel
 from senone.io.text import read_integers
 from senone.lang.symbols import check_phones_compatible
 from senone.nnet.compiled import NetworkFile
+from senone.nnet.devices import chosen_device
 from senone.options import flag
 from senone.recognize.acoustics import Acoustics
 from senone.recognize.calibration import CONFIG, Calibration
@@ -35,7 +36,9 @@ _SILENCE_LEAD = 3  # in each frame, on the scale of the graph's costs
 class Parts:
     def __init__(self, layout: Layout, options: dict[str, Any]):
         self.layout = layout
-        self.options = {name: value for name, value in options.items() if value is not None}
+        self.options = {
+            name: value for name, value in options.items() if value is not None and (name, value) != ("device", "cpu")
+        }
         kinds = SearchOptions, ResultOptions, ScoringOptions, AlignOptions
         for name in self.options:
             if not any(name in kind.model_fields for kind in kinds):
@@ -80,9 +83,13 @@ class Parts:
         if file.nnet2 and layout.aligner and not layout.online_config:
             return self.gmm(layout.aligner, decoding, lambda frames: network_scorer(file.compiled(1), frames))
         setup = layout.online_setup()
-        if not decoding:
-            return NetworkAcoustics(self.scoring(), replace(setup, silence=SilenceWeighting()))
-        return NetworkAcoustics(self.scoring(), setup, silence=self._silence(), memory=_MEMORY_SECONDS)
+        setup, silence = (setup, self._silence()) if decoding else (replace(setup, silence=SilenceWeighting()), None)
+        if (scoring := self.scoring()).options.device == "cpu":
+            return NetworkAcoustics(scoring, setup, silence=silence)
+        require_extra("train", "--device cuda", "torch")
+        from senone.recognize.batched_acoustics import BatchedAcoustics
+
+        return BatchedAcoustics(scoring, setup, silence, chosen_device("cuda"))
 
     def _silence(self) -> Silence | None:
         """The phone of pauses. Where the graph's folder does not name it, it is the first of the silence phones."""

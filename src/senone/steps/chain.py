@@ -34,7 +34,9 @@ def gen_topo(nonsilence: str, silence: str) -> None:
     sys.stdout.write(out.content().decode())
 
 
-def build_tree(leaves: int, data: Path, lang: Path, ali: Path, dir: Path, *, options: TreeShape, workers: Workers) -> None:
+def build_tree(
+    leaves: int, data: Path, lang: Path, ali: Path, dir: Path, *, options: TreeShape, workers: Workers
+) -> None:
     """Build a tree for LANG's chain topology from the alignments in ALI, and convert them to it."""
     source = Lang(lang)
     if source.topology.shapes() != Topology.chain(source.topology.hmms).shapes():
@@ -47,7 +49,7 @@ def build_tree(leaves: int, data: Path, lang: Path, ali: Path, dir: Path, *, opt
 
 
 def xconfig_to_configs(*, options: XconfigOptions) -> None:
-    """Check --xconfig-file, and write into --config-dir its copy `xconfig`, its context `vars` and a network `ref.raw`."""
+    """Check --xconfig-file. --config-dir gets its copy `xconfig`, its context `vars` and a network `ref.raw`."""
     network, folder = Xconfig.read(options.xconfig_file).network, options.config_dir
     try:
         left, right = lower(network).context

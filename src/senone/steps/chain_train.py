@@ -29,7 +29,14 @@ from senone.steps.chain_train_options import TrainPyOptions
 from senone.steps.placement import Placement
 from senone.training.alignment_lattices import read_phone_graphs
 from senone.training.alignments import read_phone_spans
-from senone.training.chain_examples import SUPERVISION, ChainExamples, Inputs, Take, store_supervision, stored_supervision
+from senone.training.chain_examples import (
+    SUPERVISION,
+    ChainExamples,
+    Inputs,
+    Take,
+    store_supervision,
+    stored_supervision,
+)
 from senone.training.chain_options import TrainerOptions
 from senone.training.chain_tree import write_denominator
 from senone.training.dataset import Dataset, seed_of
@@ -116,7 +123,10 @@ def _interrupted_run(folder: Path, key: str, checkpoint: Path) -> int | None:
 
 def _takes(data: Dataset, supervision: Mapping[str, Supervision], lattices: Path) -> Iterator[Take]:
     for item in data.items:
-        if item.id in supervision and abs((frames := supervision[item.id].bounds[-1]) - item.num_frames) > _FRAMES_APART:
+        if (
+            item.id in supervision
+            and abs((frames := supervision[item.id].bounds[-1]) - item.num_frames) > _FRAMES_APART
+        ):
             raise SenoneError(f"has {frames} frames of {item.id}, but its features have {item.num_frames}", lattices)
         yield Take(item.id, item.id, item.num_frames)
 
@@ -125,7 +135,9 @@ def _describe(options: TrainPyOptions, trainer: TrainerOptions, history: History
     """The small files that decoding and Kaldi's own scripts look for."""
     out = options.dir
     sources = [options.tree_dir / "tree", options.tree_dir / "phones.txt"]
-    for source in filter(Path.exists, [*sources, *([options.ivector_dir / "final.ie.id"] if options.ivector_dir else [])]):
+    for source in filter(
+        Path.exists, [*sources, *([options.ivector_dir / "final.ie.id"] if options.ivector_dir else [])]
+    ):
         copy(source, out / source.name)
     notes = {"frame_subsampling_factor": trainer.subsampling, "num_iters": num_iterations, "srand": trainer.seed}
     for name, value in (notes | {"cmvn_opts": option_words(options.cmvn_opts, all=True)}).items():
@@ -137,7 +149,7 @@ def _describe(options: TrainPyOptions, trainer: TrainerOptions, history: History
 
 
 def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) -> None:
-    """Train the network of DIR/configs/xconfig with LF-MMI. Run again after an interruption, it goes on where it was."""
+    """Train the network of DIR/configs/xconfig with LF-MMI. Run again after an interruption, it resumes."""
     require_extra("train", "training a network", "torch")
     from senone.training.chain_training import CHECKPOINT, ChainTraining, initial_network
 

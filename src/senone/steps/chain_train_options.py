@@ -61,7 +61,9 @@ class TrainPyOptions(Options):
     max_models_combine: int = _named(f"{_OPTIMIZATION}.max_models_combine", 20, ge=1)
     do_final_combination: bool = _named(f"{_OPTIMIZATION}.do_final_combination", True)
 
-    chunk_widths: Annotated[tuple[PositiveInt, ...], Numbers] = _named("egs.chunk_width", (20,), min_length=1, max_length=8)
+    chunk_widths: Annotated[tuple[PositiveInt, ...], Numbers] = _named(
+        "egs.chunk_width", (20,), min_length=1, max_length=8
+    )
     chunk_left_context: int = _named("egs.chunk_left_context", 0, ge=0, le=1000)
     chunk_right_context: int = _named("egs.chunk_right_context", 0, ge=0, le=1000)
     chunk_left_context_initial: int = _named("egs.chunk_left_context_initial", -1, ge=-1, le=1000)

@@ -63,10 +63,16 @@ def perturb_speed_3way(source: Path, destination: Path, *, options: SpeedOptions
     (original, audio), merged = _without_features(source), dict[str, Rows]()
     for speed in _SPEEDS:
         prefix, tables = f"sp{speed}-" * (speed != 1 or options.always_include_prefix), dict(original.tables)
-        tables["wav.scp"] = {k: own._replace(speed=own.speed * speed).command(place) for k, (place, own) in audio.items()}
+        tables["wav.scp"] = {
+            k: own._replace(speed=own.speed * speed).command(place) for k, (place, own) in audio.items()
+        }
         tables.setdefault("utt2uniq", {key: key for key in original.speaker_of})
         try:
-            tables |= {n: _slowed(tables[n], speed, n == "segments") for n in ("segments", "utt2dur", "reco2dur") if n in tables}
+            tables |= {
+                n: _slowed(tables[n], speed, n == "segments")
+                for n in ("segments", "utt2dur", "reco2dur")
+                if n in tables
+            }
         except ValueError as error:
             raise SenoneError(f"a time is not a number: {error}", source) from None
         if "segments" in tables:
@@ -92,12 +98,15 @@ def perturb_volume(data: Path, *, options: VolumeOptions) -> None:
 
 def import_corpus(corpus: Path, data: Path) -> None:
     """List any corpus that senone reads as a data directory. Kaldi has no such script."""
-    if (data / "wav.scp").exists() and (data / "feats.scp").exists() or corpus.resolve() == data.resolve():
+    if ((data / "wav.scp").exists() and (data / "feats.scp").exists()) or corpus.resolve() == data.resolve():
         raise SenoneError("has features already, or is the corpus: name another folder", data)
     utterances = read_corpus(corpus).transcribed().utterances
     if any(len(name.split()) != 1 for u in utterances for name in (u.id, u.speaker, u.recording.id)):
         raise SenoneError("has ids with spaces, which a data directory can't hold", corpus)
-    tables = {"utt2spk": {u.id: u.speaker for u in utterances}, "text": {u.id: " ".join((u.text or "").split()) for u in utterances}}
+    tables = {
+        "utt2spk": {u.id: u.speaker for u in utterances},
+        "text": {u.id: " ".join((u.text or "").split()) for u in utterances},
+    }
     whole = all(u.start == 0 and u.end is None and u.recording.source.channel is None for u in utterances)
     tables["wav.scp"] = {
         u.id if whole else u.recording.id: getattr(source, "effects", Effects()).command(_absolute(source.location))

@@ -23,7 +23,6 @@ from senone.training.gmm_options import AlignLatticeOptions
 from senone.training.gmm_stages import Rung
 
 
-
 def write_alignment_lattices(rung: Rung, model: GmmModel, options: AlignLatticeOptions) -> None:
     """Of the rung's frames as they are. Each utterance's alignment becomes the best path of its lattice."""
     corpus, mixtures, scales = rung.corpus, rung.boosted(model, model.mixtures, options), options.alignment()

@@ -12,9 +12,9 @@ from torch import Tensor
 from senone.features.stream import run as run_stream
 from senone.fst.fst import Fst
 from senone.graph.folder import read_hmms
+from senone.io.audio import AudioSource
 from senone.io.files import StrPath
 from senone.recognize.decoding_graph import DecodingGraph
-from senone.io.audio import AudioSource
 from senone.recognize.network_input import NetworkInput, SpeakerState
 from senone.runtime.progress import report_to_stderr
 from senone.runtime.workers import local_workers
@@ -48,7 +48,9 @@ class ChainData:
     ):
         chosen, (words, grammar) = TrainerOptions.checked(options), (path and Path(path) for path in (lexicon, lm))
         with report_to_stderr(), local_workers(jobs) as workers:
-            run = Run(transcribed_corpus(Path(corpus)), words or None, grammar or None, None, Workspace(Path(work)), workers)
+            run = Run(
+                transcribed_corpus(Path(corpus)), words or None, grammar or None, None, Workspace(Path(work)), workers
+            )
             run.check(chain=True)
             gmm = gmm_ladder(run).final
             recipe = ChainRecipe(run, gmm, THREE_SPEEDS, None)
@@ -66,7 +68,10 @@ class ChainData:
         """
         examples = self._held_out if epoch is None else self._examples
         for (share,) in examples.minibatches(epoch, (False, False), examples.options.minibatch_size):
-            yield torch.from_numpy(examples.frames(share, "input", -context[0], context[1], share.length)), examples.numerators(share)
+            yield (
+                torch.from_numpy(examples.frames(share, "input", -context[0], context[1], share.length)),
+                examples.numerators(share),
+            )
 
     def features(self, audio: StrPath, context: tuple[int, int] = (0, 0)) -> Tensor:
         """[time, 1, 40] for a file."""

@@ -138,7 +138,9 @@ class ChainExamples:
         chunks = []
         for index, ((first, length), shared) in enumerate(zip(pieces, pairwise(overlaps), strict=True)):
             left = extra(recurs[0], options.chunk_left_context, index == 0, options.chunk_left_context_initial)
-            right = extra(recurs[1], options.chunk_right_context, index + 1 == len(pieces), options.chunk_right_context_final)
+            right = extra(
+                recurs[1], options.chunk_right_context, index + 1 == len(pieces), options.chunk_right_context_final
+            )
             chunks.append(Chunk(take, first, length, shift, (left, right), shared))
         return chunks
 

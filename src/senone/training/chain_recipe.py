@@ -146,7 +146,11 @@ class ChainStages:
             write_skipped(out, examples[0].skipped)
             ChainTraining(model, examples, out, run.workers).run()
 
-        settings = isinstance(start, Blueprint) and start.text, options.but(device=None), [utterance.id for utterance in run.held_out]
+        settings = (
+            isinstance(start, Blueprint) and start.text,
+            options.but(device=None),
+            [utterance.id for utterance in run.held_out],
+        )
         network = run.stage("network", train, hmms, inputs, targets, *settings)
         run.skipped.update(read_skipped(network.folder))
         return network
@@ -176,7 +180,9 @@ class ChainRecipe:
         lattices = run.stage("lattices", self._align, run.data_key, gmm, _LATTICES)
 
         def store_targets(out: Path) -> None:
-            stages.store_targets(out, read_phone_graphs(lattices.folder, gmm / "final.mdl"), *read_hmms(self.tree.folder))
+            stages.store_targets(
+                out, read_phone_graphs(lattices.folder, gmm / "final.mdl"), *read_hmms(self.tree.folder)
+            )
 
         self.targets = run.stage("targets", store_targets, lattices, self.tree, stages.hires)
 
@@ -206,7 +212,13 @@ class ChainRecipe:
 
     def assemble(self, network: Output, model: Path) -> None:
         """Lay out `am`, `ivector` and `conf`, with the configs through which Kaldi finds them."""
-        for source in (*(network / name for name in (*NETWORK_FILES, "network.xconfig")), self.tree / "tree", self.targets / "den.fst"):
+        for source in (
+            *(network / name for name in (*NETWORK_FILES, "network.xconfig")),
+            self.tree / "tree",
+            self.targets / "den.fst",
+        ):
             copy(source, model / "am" / source.name)
         silence = ":".join(map(str, self.run.lang.phone_list("silence")))
-        write_config(model / "conf" / "online.conf", write_input(self.setup, model) | {"endpoint.silence_phones": silence})
+        write_config(
+            model / "conf" / "online.conf", write_input(self.setup, model) | {"endpoint.silence_phones": silence}
+        )

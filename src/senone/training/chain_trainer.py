@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from senone.errors import SenoneError
+from senone.fst.fst import Fst
 from senone.gmm.lda import LdaStats
 from senone.nnet import initial
 from senone.nnet.chain_loss import ChainLoss
-from senone.fst.fst import Fst
 from senone.nnet.cuda_graphs import Replayed
 from senone.nnet.devices import chosen_device, has_bfloat16
 from senone.nnet.forward_backward import numerator
@@ -95,7 +95,9 @@ class ChainTrainer:
         _check_inputs(network, examples)
         self.network, self.examples, self.options = network, examples, (options := examples.options)
         device = chosen_device(options.device)
-        self.backend = TorchNetwork(network, has_bfloat16(device) if options.bfloat16 is None else options.bfloat16, device)
+        self.backend = TorchNetwork(
+            network, has_bfloat16(device) if options.bfloat16 is None else options.bfloat16, device
+        )
         self.on_gpu = device == "cuda"
         self.share_size = options.minibatch_size if self.on_gpu else WIDTH * (1 + (options.minibatch_size >= 8 * WIDTH))
         self._loss = ChainLoss(

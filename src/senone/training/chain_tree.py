@@ -9,6 +9,7 @@ from pydantic import Field
 
 from senone.errors import SenoneError
 from senone.fst.files import write_fst
+from senone.gmm.model import GmmModel
 from senone.graph.chain import denominator_graph
 from senone.graph.lang import Lang
 from senone.graph.phone_lm import PhoneLmOptions, phone_lm
@@ -16,10 +17,9 @@ from senone.hmm.alignment import PhoneSpans, split_phones
 from senone.hmm.clustering import TreeStats
 from senone.hmm.topology import Topology
 from senone.hmm.transitions import TransitionModel
-from senone.gmm.model import GmmModel
 from senone.hmm.tree import Tree
-from senone.lang.symbols import check_phones_compatible
 from senone.io.kaldi import write_object
+from senone.lang.symbols import check_phones_compatible
 from senone.lattice.word_times import WordBoundaries
 from senone.options import Options, Words
 from senone.runtime.progress import log

@@ -12,8 +12,8 @@ from senone.errors import SenoneError
 from senone.nnet.examples import ExampleArchive, Examples
 from senone.nnet.lowering import lower
 from senone.nnet.network import Network
-from senone.nnet.plan import make_plan
 from senone.nnet.optimisers import Pace, Separately, Sgd
+from senone.nnet.plan import make_plan
 from senone.nnet.preconditioning import PreconditionedNetwork
 from senone.nnet.tanh_network import blend, output_position, trained_layers
 from senone.nnet.torch_backend import TorchNetwork

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from senone.features.cmvn import OnlineCmvn
+from senone.gmm.ivectors import IvectorModel, periodic_ivectors
 from senone.io.compressed import compress
 from senone.io.kaldi import Reader, Writer
 from senone.io.tables import Table, write_ark
 from senone.io.text import read_integer, write_lines
 from senone.recognize.online_setup import OnlineSetup
-from senone.training.chain_examples import Inputs
-from senone.gmm.ivectors import IvectorModel, periodic_ivectors
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, pack
+from senone.training.chain_examples import Inputs
 from senone.training.dataset import Dataset, Item
 
 _FRAMES_PER_TASK = 10_000

@@ -30,7 +30,9 @@ class Blueprint:
         if dims.keys() - {SIDE_INPUT} != {"input"} or "output" not in network.nodes:
             raise SenoneError(f"needs the layers named input and output, and no other input than {SIDE_INPUT}", path)
         if not _FEWEST_BINS <= dims["input"] <= _MOST_BINS:
-            raise SenoneError(f"its input must have from {_FEWEST_BINS} to {_MOST_BINS} MFCCs, not {dims['input']}", path)
+            raise SenoneError(
+                f"its input must have from {_FEWEST_BINS} to {_MOST_BINS} MFCCs, not {dims['input']}", path
+            )
         try:
             make_plan(lower(network, training=True))
         except SenoneError as error:
@@ -75,7 +77,10 @@ def cnn_tdnnf(ivector_dim: int, width: int, layers: int) -> Blueprint:
     """Convolutions over the mel spectrum, then `layers` of TDNN-F, all at a third of the frame rate."""
     l2, filters, narrow = "l2-regularize=0.01", _share(width, 0.05), _share(width, 0.3)
     tdnnf = f"{l2} dim={width} bottleneck-dim={_share(width, 0.15)} time-stride=3 dropout-proportion=0"
-    patches = ["height-offsets=-2,-1,0,1,2 time-offsets=-3,-2,-1,0,1,2,3", *["height-offsets=-1,0,1 time-offsets=-3,0,3"] * 2]
+    patches = [
+        "height-offsets=-2,-1,0,1,2 time-offsets=-3,-2,-1,0,1,2,3",
+        *["height-offsets=-1,0,1 time-offsets=-3,0,3"] * 2,
+    ]
     beside = " input=Append(0, ReplaceIndex(ivector, t, 0))" if ivector_dim else ""
     lines = [
         *[f"input dim={ivector_dim} name=ivector"] * bool(ivector_dim),

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from senone.corpus.corpus import Corpus
 from senone.corpus.reading import read_corpus
 from senone.errors import SenoneError, require_extra, some
 from senone.io.files import StrPath, copy, read_bytes, write_bytes
+from senone.nnet.devices import chosen_device
 from senone.options import flag, write_config
 from senone.recognize.layout import SCORING_CONFIG
 from senone.recognize.model import Model, load
@@ -18,14 +21,11 @@ from senone.runtime.workers import local_workers
 from senone.training.chain_options import ChainOptions, TrainerOptions
 from senone.training.chain_recipe import SUBSAMPLING, THREE_SPEEDS, ChainRecipe, varied_versions
 from senone.training.fine_tuning import FineTuning, TuningRun, source_model
+from senone.training.gmm_recipe import Ladder, copy_gmm, gmm_ladder, lang_with_probabilities
 from senone.training.history import History
+from senone.training.model_folder import DECODING, WORK, claimed, publish
 from senone.training.networks import Blueprint, cnn_tdnnf, tdnn_lstm
 from senone.training.report import REPORT, Report
-from senone.corpus.corpus import Corpus
-from senone.nnet.devices import chosen_device
-from functools import partial
-from senone.training.gmm_recipe import Ladder, copy_gmm, gmm_ladder, lang_with_probabilities
-from senone.training.model_folder import DECODING, WORK, claimed, publish
 from senone.training.run import Run
 from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
 from senone.training.tuning import calibrate, choose_weights
@@ -52,7 +52,9 @@ class TrainOptions(ChainOptions):
         if self.recipe in ("gmm", "tanh"):
             return {"epochs", "width"} if self.recipe == "tanh" else set()
         natural = {"initial_effective_lrate", "final_effective_lrate"}
-        idle = {"learning_rate", "adam_learning_rate", "weight_decay"} if self.optimiser == "natural-gradient" else natural
+        idle = (
+            {"learning_rate", "adam_learning_rate", "weight_decay"} if self.optimiser == "natural-gradient" else natural
+        )
         idle |= {"learning_rate"} if self.optimiser == "adamw" else set()
         idle |= {"width"} if self.xconfig or fine_tuning else set()
         idle |= {"xconfig"} if self.recipe == "chain-lstm" or fine_tuning else set()
@@ -163,7 +165,9 @@ def _stages(run: Run, options: TrainOptions) -> Output:
 def transcribed_corpus(path: Path, channel: int | None = None) -> Corpus:
     corpus = read_corpus(path, channel).transcribed()
     if not corpus.utterances:
-        raise SenoneError("has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or a `text` file", path)
+        raise SenoneError(
+            "has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or a `text` file", path
+        )
     return corpus
 
 
@@ -187,8 +191,10 @@ def _checked(options: dict[str, Any], fine_tuning: bool) -> TrainOptions:
 def _report(run: Run, model: Path, options: TrainOptions) -> Report:
     facts = {
         "Recipe": options.recipe + " (fine-tuned)" * isinstance(run, TuningRun),
-        "Speech": f"{run.sizes.hours:.2f} hours in {len(run.data.items)} utterances by {len(run.data.speakers())} speakers",
-        f"WER on {len(run.held_out)} held-out utterances": read_bytes(model / "held_out.txt").decode().removeprefix("%WER"),
+        "Speech": f"{run.sizes.hours:.2f} hours, {len(run.data.items)} utterances, {len(run.data.speakers())} speakers",
+        f"WER on {len(run.held_out)} held-out utterances": read_bytes(model / "held_out.txt")
+        .decode()
+        .removeprefix("%WER"),
     }
     history = History.read(run.workspace.folder / "network") if options.recipe.startswith("chain") else None
     return Report(f"Training of {model.resolve().name}", facts, history, run.workspace.seconds, run.skipped)

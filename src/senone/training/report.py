@@ -74,7 +74,9 @@ class Report:
         return {name: str(value) for name, value in facts.items()}
 
     def text(self) -> str:
-        rows = [Iteration._fields, *([f"{x:.4g}" for x in row] for row in self.history.iterations)] if self.history else []
+        rows = (
+            [Iteration._fields, *([f"{x:.4g}" for x in row] for row in self.history.iterations)] if self.history else []
+        )
         return "\n".join([*(f"# {name}: {value}" for name, value in self._summary().items()), *map("\t".join, rows)])
 
     def html(self) -> str:
@@ -87,7 +89,9 @@ class Report:
         sections = {
             "Network": _curves(self.history.iterations) if self.history and self.history.iterations else "",
             f"Time by stage: {clock(sum(self.seconds.values()))} in all": _table(times),
-            f"Skipped utterances: {len(self.skipped)}": _table(listed + [("…", "")] * (len(self.skipped) > len(listed))),
+            f"Skipped utterances: {len(self.skipped)}": _table(
+                listed + [("…", "")] * (len(self.skipped) > len(listed))
+            ),
         }
         return (
             '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
