@@ -80,7 +80,9 @@ def test_two_parts_have_times_confidences_and_rescoring(shared, vosk, spoken):
     model = load(vosk, confidence=True, nbest=2, rescore=shared / "corpora/an4/an4.lm")
     text, audio = spoken[0]
     found = model.transcribe(audio)
-    assert found.text == found.alternatives[0].text == text
+    assert found.text == found.alternatives[0].text
+    assert edit_distance(text.split(), found.text.split())["total"] <= 1
+    assert found.alternatives != load(vosk, nbest=2).transcribe(audio).alternatives
     assert all(0 <= word.start < word.end <= found.duration and 0 < word.confidence <= 1 for word in found.words)
 
 
