@@ -68,11 +68,15 @@ def join(work: Path, utterances: list[Utterance]) -> list[float]:
     return [0, *accumulate(lengths)]
 
 
-def spoil(texts: list[str], starts: list[float], others: list[str]) -> tuple[list[str], list[int], list[Passage]]:
-    """The words with some changed, two passages dropped and one added; and each one's first number, or else -1."""
+def spoil(texts: list[str], times: np.ndarray, others: list[str]) -> tuple[list[str], list[int], list[Passage]]:
+    """The words with some changed, two passages dropped and one added; and each one's first number, or else -1.
+
+    `times` are those of the words. A dropped passage lasts from the start of its first to the end of its last.
+    """
     rng, count = random.Random(0), len(texts)
     dropped = range(count // 5, count // 5 + 2), range(4 * count // 5, 4 * count // 5 + max(3, count // 80))
-    passages = [Passage(True, starts[span.start], starts[span.stop]) for span in dropped]
+    firsts = [0, *accumulate(len(text.split()) for text in texts)]
+    passages = [Passage(True, times[firsts[span.start], 0], times[firsts[span.stop] - 1, 1]) for span in dropped]
     pool, words, origins, number = " ".join(texts).split(), [], [], 0
     for index, text in enumerate(texts):
         if index == count // 2:
@@ -120,7 +124,7 @@ def long_recording(bench: Bench, utterances: list[Utterance], others: list[str])
     note = f"{len(result['mismatches'])} mismatches"
     at_least("Its word boundaries within 50 ms", 100 * close(result["words"], reference).mean(), 99, note)
 
-    words, origins, passages = spoil([u.text for u in utterances], starts, others)
+    words, origins, passages = spoil([u.text for u in utterances], reference, others)
     write_lines(bench.work / "wrong.txt", [" ".join(words)])
     cost, kept = bench.align("long.wav wrong.txt", "wrong"), np.array(origins) >= 0
     result = bench.results("wrong")["long"]
