@@ -93,7 +93,7 @@ class Normalise(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, args: dict[str, Any], factors: Tensor | None, x: Tensor, skip: Tensor | None) -> Tensor:
-        block, floor = args["block"], np.float32(_NO_FLOOR if args["relu"] is None else 0)
+        block, floor = args["block"], _NO_FLOOR if args["relu"] is None else 0.0
         rows, sums, out = _array(x, -1, block), np.zeros((3, block), np.float32), x.new_empty(x.shape)
         fused_kernels.add_moments(rows, floor, sums)
         mean, square, active = sums / np.float32(len(rows))
@@ -128,11 +128,11 @@ class Patches(torch.autograd.Function):
             (np.array([cut.start for cut in cuts])[args["parts"]], cuts[0].step, args["columns"]),
             x.shape,
         )
-        fused_kernels.move_blocks(_array(x), *ctx.layout, _array(out), False)
+        fused_kernels.move_blocks(_array(x), ctx.layout, _array(out), False)
         return out
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         d_x = d_out.new_zeros(ctx.shape)
-        fused_kernels.move_blocks(_array(d_x), *ctx.layout, _array(d_out), True)
+        fused_kernels.move_blocks(_array(d_x), ctx.layout, _array(d_out), True)
         return None, None, d_x

@@ -70,14 +70,12 @@ def normalise_backward(
 
 
 @lean_kernel
-def move_blocks(
-    x: np.ndarray, starts: np.ndarray, step: int, columns: np.ndarray, patches: np.ndarray, backward: bool
-) -> None:
+def move_blocks(x: np.ndarray, layout: tuple[np.ndarray, int, np.ndarray], patches: np.ndarray, backward: bool) -> None:
     """Block n of `patches[t]` is the one at `columns[n]` of `x[starts[n] + t * step]`, or zeros where that is -1.
 
-    Going `backward`, the patches are added to `x`.
+    `layout` is `starts`, `step` and `columns`. Going `backward`, the patches are added to `x`.
     """
-    (frames, batch, width), dim = patches.shape, x.shape[2]
+    (frames, batch, width), dim, (starts, step, columns) = patches.shape, x.shape[2], layout
     block = width // len(columns)
     for t in range(frames):
         for b in range(batch):

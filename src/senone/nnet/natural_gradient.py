@@ -80,7 +80,7 @@ class NaturalGradient:
             self.groups.setdefault(key[0], _Group(network.components[key[0]], [])).keys.append(key)
         for group in self.groups.values():
             fields, matrix = group.component.fields, self.parameters[group.keys[0]]
-            ranks = fields.get("RankInOut") or (fields.get("RankIn"), fields.get("RankOut"))
+            ranks = fields.get("RankInOut") or (fields.get("RankIn", 0), fields.get("RankOut", 0))
             if all(ranks) and fields.get("UseNaturalGradient", True):
                 dims = matrix.shape[1] + len(group.keys) - 1, len(matrix)
                 group.sides = tuple(Fisher(dim, rank, matrix.device) for dim, rank in zip(dims, ranks, strict=True))

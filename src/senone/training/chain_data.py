@@ -46,11 +46,12 @@ class ChainData:
         jobs: int | None = None,
         **options: Any,
     ):
-        chosen, (words, grammar) = TrainerOptions.checked(options), (path and Path(path) for path in (lexicon, lm))
+        chosen, (words, grammar) = (
+            TrainerOptions.checked(options),
+            (Path(path) if path else None for path in (lexicon, lm)),
+        )
         with report_to_stderr(), local_workers(jobs) as workers:
-            run = Run(
-                transcribed_corpus(Path(corpus)), words or None, grammar or None, None, Workspace(Path(work)), workers
-            )
+            run = Run(transcribed_corpus(Path(corpus)), words, grammar, None, Workspace(Path(work)), workers)
             run.check(chain=True)
             gmm = gmm_ladder(run).final
             recipe = ChainRecipe(run, gmm, THREE_SPEEDS, None)

@@ -87,7 +87,8 @@ class ChainTraining:
         self.transitions: TransitionModel = model.transitions
         self.out, self.keeps, self.held_out = out, keeps, examples[1]
         self.trainer = trainer = ChainTrainer(model.network, examples[0])
-        self.workers, self._cutters = (Workers(), workers) if trainer.on_gpu else (workers, None)
+        self.workers = Workers() if trainer.on_gpu else workers
+        self._cutters = workers if trainer.on_gpu else None
         self.schedule = Schedule(trainer.options, examples[0].num_inputs)
         self._averaging = _Averaging(trainer.backend.parameters.values())
         self._rows = np.full((len(self.schedule.jobs), len(Iteration._fields)), np.nan)
