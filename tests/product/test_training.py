@@ -26,6 +26,11 @@ def test_only_what_depends_on_a_change_is_done_again(train, speech, gmm_model, c
     assert started(capsys) == []
     train(out, corpus, recipe="gmm", lm=None)
     assert started(capsys) == ["grammar", "graph", "model"]
+    text = write(tmp_path / "text", (corpus / "m1/m1-01.lab").read_text() + " notten")
+    assert "notten" in train(out, corpus, recipe="gmm", lm=None, lm_text=text).decoder.graph.words.ids
+    assert started(capsys) == ["graph_lang", "grammar", "lang_probs", "graph", "model"]
+    train(out, corpus, recipe="gmm", lm=None)
+    capsys.readouterr()
     write(out / "work/graph/HCLG.fst", "damaged")
     train(out, corpus, recipe="gmm", lm=None)
     assert started(capsys) == ["graph"]

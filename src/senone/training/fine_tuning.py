@@ -1,6 +1,5 @@
 """`senone train --from`: a trained chain network goes on training, on other speech. It aligns that speech itself."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +11,6 @@ from senone.graph.folder import read_hmms
 from senone.hmm.phone_graph import PhoneGraph
 from senone.io.files import copy, digest
 from senone.io.kaldi import read_object
-from senone.lang.dictionary import Dictionary
 from senone.lang.new_words import Guesser
 from senone.nnet.files import NetworkModel
 from senone.recognize.layout import Layout, read_description
@@ -60,15 +58,15 @@ class TuningRun(Run):
     def _phones(self) -> PhoneSet:
         return PhoneSet(self.source.layout, self.source.file.transitions.topology)
 
-    @cached_property
-    def guesser(self) -> Guesser:
-        guesser = self._phones.guesser(self.lexicon)
-        if self.strict_lexicon:
-            return guesser
-        return guesser.with_words_of(Counter(self.texts.values()) + (self._text.counts() if self._text else Counter()))
+    def _given_lexicon(self) -> Guesser:
+        return self._phones.guesser(self.lexicon)
 
-    def write_lang(self, dictionary: Dictionary, folder: Path) -> None:
-        self._phones.write_lang(self.guesser, folder)
+    @property
+    def _guesses(self) -> bool:
+        return not self.strict_lexicon
+
+    def write_lang(self, guesser: Guesser, folder: Path) -> None:
+        self._phones.write_lang(guesser, folder)
 
     @cached_property
     def mfcc(self) -> FeatureOptions:  # type: ignore[override]

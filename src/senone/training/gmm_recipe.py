@@ -1,6 +1,7 @@
 """The GMM ladder, with sizes fitted to the data. Every recipe starts from it."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,9 +86,10 @@ def lang_with_probabilities(run: Run, gmm: Output) -> Output:
             yield said, [end < start for end, start in gaps]
 
     def build(out: Path) -> None:
-        run.write_lang(with_probabilities(run.dictionary, utterances()), out)
+        guesser = run.graph_guesser
+        run.write_lang(replace(guesser, dictionary=with_probabilities(guesser.dictionary, utterances())), out)
 
-    return run.stage("lang_probs", build, run.data_key, gmm)
+    return run.stage("lang_probs", build, run.data_key, run.graph_lang, gmm)
 
 
 def copy_gmm(run: Run, stage: Output, target: Path, conf: Path) -> None:

@@ -123,7 +123,7 @@ def _chain(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Dr
 def _fine_tuned(run: TuningRun, options: TrainOptions) -> _Draft:
     tuning = FineTuning(run, options.trainer(run.sizes.fine_tuning_epochs))
     decoding = {"acoustic_scale": 1.0, "frame_subsampling_factor": run.source.scoring().stride}
-    graph = run.graph(run.lang_stage, tuning.start, self_loop_scale=1)
+    graph = run.graph(run.graph_lang, tuning.start, self_loop_scale=1)
     return _Draft(tuning.assemble, decoding, graph, (tuning.network, tuning.start))
 
 
@@ -134,7 +134,7 @@ def _stages(run: Run, options: TrainOptions) -> Output:
     """The GMM ladder, the recipe, and then a whole model, with its LM weight chosen on the held-out utterances."""
     run.check(chain=options.recipe.startswith("chain"))
     if isinstance(run, TuningRun):
-        gmm, lang, draft = None, run.lang_stage, _fine_tuned(run, options)
+        gmm, lang, draft = None, run.graph_lang, _fine_tuned(run, options)
     else:
         gmm = (ladder := gmm_ladder(run)).final
         lang = lang_with_probabilities(run, gmm)

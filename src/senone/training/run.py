@@ -105,27 +105,41 @@ class Run:
             words = spelled | {word.casefold() for word in missing_words(vocabulary, Counter(lines))[0]}
         return letter_lexicon(sorted(word for word in words if word[0] not in "<["))
 
-    @cached_property
-    def guesser(self) -> Guesser:
-        """The lexicon, with guesses for the other words of the transcripts and of the language model's text."""
+    def _given_lexicon(self) -> Guesser:
         entries = read_lexicon(self.lexicon) if self.lexicon else self._spelled_lexicon()
-        guesser = Guesser.trained_on(Dictionary.from_lexicon(entries))
-        if self.strict_lexicon or not self.lexicon:
-            return guesser
-        guesser = guesser.with_words_of(Counter(self.texts.values()), _MOST_GUESSED)
-        return guesser.with_words_of(self._text.counts(), _MOST_GUESSED) if self._text else guesser
+        return Guesser.trained_on(Dictionary.from_lexicon(entries))
 
     @property
-    def dictionary(self) -> Dictionary:
-        return self.guesser.dictionary
+    def _guesses(self) -> bool:
+        return bool(self.lexicon) and not self.strict_lexicon
 
-    def write_lang(self, dictionary: Dictionary, folder: Path) -> None:
-        prepare_lang(dictionary, folder, LangOptions())
-        self.guesser.write(folder)
+    @cached_property
+    def guesser(self) -> Guesser:
+        """The lexicon that acoustic models train with: it has guesses for the other words of the transcripts."""
+        given = self._given_lexicon()
+        return given.with_words_of(Counter(self.texts.values()), _MOST_GUESSED) if self._guesses else given
+
+    @cached_property
+    def graph_guesser(self) -> Guesser:
+        """With the words of the language model's text too. It stands apart so that a new text trains nothing anew."""
+        text = self._text if self._guesses else None
+        return self.guesser.with_words_of(text.counts(), _MOST_GUESSED) if text else self.guesser
+
+    def write_lang(self, guesser: Guesser, folder: Path) -> None:
+        prepare_lang(guesser.dictionary, folder, LangOptions())
+        guesser.write(folder)
+
+    def _lang_stage(self, name: str, guesser: Guesser) -> Output:
+        return self.stage(name, partial(self.write_lang, guesser), guesser.dictionary, guesser.guesses)
 
     @cached_property
     def lang_stage(self) -> Output:
-        return self.stage("lang", partial(self.write_lang, self.dictionary), self.dictionary, self.guesser.guesses)
+        return self._lang_stage("lang", self.guesser)
+
+    @cached_property
+    def graph_lang(self) -> Output:
+        is_same = self.graph_guesser is self.guesser
+        return self.lang_stage if is_same else self._lang_stage("graph_lang", self.graph_guesser)
 
     @cached_property
     def lang(self) -> Lang:
@@ -194,31 +208,32 @@ class Run:
     @cached_property
     def grammar(self) -> Output:
         def build(out: Path) -> None:
+            lang = self.lang if self.graph_lang is self.lang_stage else Lang(self.graph_lang.folder)
             if (model := self._arpa) is None:
                 held_out = {utterance.id for utterance in self.held_out}
                 own = (text for name, text in self.texts.items() if name not in held_out)
-                said = sorted({word for item in self.data.items for word in item.words})
-                model = trigram_of(self._text or own, self.lang.vocabulary, said)
-            write_fst(out / "G.fst", grammar_fst(model, self.lang.vocabulary, self.unknown_word_trained))
+                said = {self.lang.words[word] for item in self.data.items for word in item.words}
+                model = trigram_of(self._text or own, lang.vocabulary, sorted(map(lang.words.ids.__getitem__, said)))
+            write_fst(out / "G.fst", grammar_fst(model, lang.vocabulary, self.unknown_word_trained))
 
         if self.lm:
             return self.stage("grammar", build, self.lang_stage, digest(self.lm), self.unknown_word_trained)
-        return self.stage("grammar", build, self.data_key, self.lm_text and digest(self.lm_text))
+        return self.stage("grammar", build, self.data_key, self.graph_lang, self.lm_text and digest(self.lm_text))
 
     def check(self, chain: bool) -> None:
         """Meet every fault of the inputs before the long stages. A `chain` model's graph is the smaller kind."""
         require_files(*filter(None, (self.lm, self.lm_text)))
-        for part in ("lang_stage", "_arpa", "data", "grammar"):  # the quickest first
+        for part in ("lang_stage", "graph_lang", "_arpa", "data", "grammar"):  # the quickest first
             getattr(self, part)
         for part in ("_arpa", "_text"):  # they can be large
             vars(self).pop(part, None)
         topology = Topology.chain(self.lang.topology.hmms) if chain else self.lang.topology
-        check_memory(self.lang, read_fst(self.grammar / "G.fst"), 2 if chain else 3, topology)
+        check_memory(Lang(self.graph_lang.folder), read_fst(self.grammar / "G.fst"), 2 if chain else 3, topology)
         speakers = len(self.data.speakers())
         log.info("%d utterances by %d speakers, %.2f hours", len(self.data.items), speakers, self.sizes.hours)
 
     def report(self, listing: Path) -> None:
-        report_guesses(self.guesser.guesses, self.workspace.folder.parent / "lang")
+        report_guesses(self.graph_guesser.guesses, self.workspace.folder.parent / "lang")
         listing.unlink(missing_ok=True)
         if self.skipped:
             write_lines(listing, (f"{name} {reason}" for name, reason in self.skipped.items()))
