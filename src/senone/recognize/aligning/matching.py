@@ -26,7 +26,8 @@ LEVELS_PER_SECOND = 100
 
 _MOST_ACTIVE, _GMM_SCALE_PER_SECOND = 4000, 10
 _SKIMMING_BEAM, _SKIMMING_ACTIVE, _SKIMMING_REACH = 8, 600, 300
-_ROUGH_DOUBT = 8  # times `DEPARTURE`: a few wrong words do a speaker's transform no harm
+_FINAL_DOUBT = 0.9  # times `DEPARTURE`: under 1, as the words beside a wrong one share its loss
+_ROUGH_DOUBT = 8  # a few wrong words do a speaker's transform no harm
 _WIDEST_MARGIN, _ROUGH_MARGIN = 15, -2
 _HANDICAPS = [-1, 1, 4, 9], [0, 3, 3, 0]
 
@@ -96,7 +97,7 @@ class Matcher:
             return path._replace(alignment=kept)
 
         def final(scorer: Scorer, duration: float) -> Match:
-            graph, path, margins = best(scorer, 0.5)
+            graph, path, margins = best(scorer, _FINAL_DOUBT)
             is_plain = path.alignment.max(initial=0) <= self.acoustics.transitions.num_ids
             said = list(self._said(graph, path, margins, start, duration))
             return Match(said, start, duration, levels[0], path.alignment if is_plain else None)
