@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from senone.training.chain_data import ChainData
     from senone.training.recipes import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ChainData",
     "ChainLoss",

@@ -15,7 +15,7 @@ from senone.errors import SenoneError
 from senone.runtime.progress import report_to_stderr
 
 _COMMANDS = {
-    "demo": "Train, transcribe and align on synthetic speech, in a couple of minutes.",
+    "demo": "Transcribe, align and train on synthetic speech, in a couple of minutes.",
     "train": "Train a model on a corpus.",
     "transcribe": "Turn speech into words.",
     "serve": "Recognise live audio for Vosk's, Kaldi's or Home Assistant's clients, or in a browser.",
