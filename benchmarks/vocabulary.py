@@ -24,6 +24,7 @@ from senone.corpus.corpus import Utterance
 from senone.corpus.reading import read_corpus
 from senone.fst.files import read_fst, write_fst
 from senone.fst.fst import Fst
+from senone.graph.lang import Lang
 from senone.io.text import write_lines
 from senone.recognize.model import transcripts
 from senone.runtime.workers import local_workers
@@ -42,7 +43,7 @@ fstcompose H.fst CL.fst | fstdeterminizestar \\
   | add-self-loops --disambig-syms=disambig_tid.int --self-loop-scale=1 {am}/final.mdl \\
   | fstarcsort --sort_type=olabel | fstconvert --fst_type=olabel_lookahead --save_relabel_opairs=relabel > HCLr.fst
 for type in const ngram; do
-  mkdir -p $type/graph/phones; cp -rL {am} {am}/../conf {am}/../ivector $type; rm $type/am/tree
+  mkdir -p $type/graph/phones; cp -rL {folders} $type; rm $type/am/tree
   cp HCLr.fst disambig_tid.int $type/graph; cp {lang}/phones/word_boundary.int $type/graph/phones
 done
 fstconnect G.fst | fstrelabel --relabel_ipairs=relabel | fstarcsort | fstconvert --fst_type=const > const/graph/Gr.fst
@@ -79,7 +80,7 @@ def with_all_suffixes(grammar: Fst) -> Fst:
 
 
 class Trials:
-    def __init__(self, model: Path, corpus: Path, every: int, scratch: Path):
+    def __init__(self, model: Path | None, corpus: Path, every: int, scratch: Path):
         self.folder, self.corpus, self.every, self.scratch = model, corpus, every, scratch
 
     @cached_property
@@ -140,7 +141,9 @@ class Trials:
         """The model's own graph, as Vosk's small models have it. Both sides make lattices for confidences."""
         scratch, layout = self.scratch, senone.load(self.folder).parts.layout
         write_fst(scratch / "G.fst", with_all_suffixes(read_fst(layout.grammar)))
-        measure(TWO_PARTS.format(lang=layout.lang.resolve(), am=layout.am.resolve()), scratch)
+        folders = (path.resolve() for name in ("am", "conf", "ivector") if (path := layout.folder / name).exists())
+        lang = Lang(layout.lang).unpacked.folder.resolve()
+        measure(TWO_PARTS.format(lang=lang, am=layout.am.resolve(), folders=" ".join(map(str, folders))), scratch)
         utterances = self.utterances[:: 4 * self.every]
         (scratch / "wav").mkdir()
         for utterance in utterances:
@@ -166,7 +169,7 @@ def main() -> None:
     shared = Path(os.environ.get("SENONE_SHARED", HERE.parents[1] / "shared"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
-    parser.add_argument("--model", type=Path, required=True, help="a chain model with its `lang`")
+    parser.add_argument("--model", type=Path, help="a chain model with its `lang`; by default, the built-in one")
     parser.add_argument("--corpus", type=Path, default=shared / "corpora/libri5/dev")
     parser.add_argument("--every", type=int, default=1, help="decode only every nth utterance")
     arguments = parser.parse_args()
