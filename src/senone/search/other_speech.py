@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from senone.fst.fst import Fst, with_edges
+from senone.fst.fst import Edge, Fst, with_edges
 from senone.graph.hclg import usual_self_loop_scale
 from senone.hmm.transitions import LEAVES_PHONE, TransitionModel
 from senone.search.graph import SearchGraph
@@ -31,7 +31,7 @@ class OtherSpeech:
     def beside(self, fst: Fst) -> SearchGraph:
         """`fst`, where other speech can follow any end, and the start can follow that."""
         model, size = self._model, len(self._model.pdf)
-        entry, talking, paused = fst.num_states + np.arange(3)
+        entry, talking, paused = range(fst.num_states, fst.num_states + 3)
         pauses = np.intersect1d(model.phone[fst.arcs["ilabel"]], self._silences)
         speech, free = self._any_phone(self._is_speech, talking, talking, paused + 1)
         pause, _ = self._any_phone(np.isin(model.phone, pauses), talking, paused, free)
@@ -41,7 +41,8 @@ class OtherSpeech:
         speech[speech[:, 1] > 0, 1] += 2 * size
         shown = np.r_[:size, np.full(size, self._first), np.full(size, model.arcs.loop_id[self._first])]
 
-        links = [(end, 0, 0, fst.finals[end] + _ENTRY_COST, entry) for end in np.flatnonzero(fst.finals < np.inf)]
+        ends = np.flatnonzero(fst.finals < np.inf).tolist()
+        links: list[Edge] = [(end, 0, 0, fst.finals[end] + _ENTRY_COST, entry) for end in ends]
         links += [(paused, 0, 0, 0, entry), (talking, 0, 0, 0, fst.start), (paused, 0, 0, 0, fst.start)]
         graph = SearchGraph.of(with_edges(fst, np.concatenate([opening, speech, pause, links])), np.tile(model.pdf, 3))
         graph.labels[:, 0] = shown[graph.labels[:, 0]]

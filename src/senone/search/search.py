@@ -58,7 +58,8 @@ class Search:
         self.restart()
 
     def _use(self, graph: SearchGraph | Cache) -> None:
-        self.graph, self._cache = (graph.graph, graph) if isinstance(graph, Cache) else (graph, None)
+        self.graph: SearchGraph = graph.graph if isinstance(graph, Cache) else graph
+        self._cache: Cache | None = graph if isinstance(graph, Cache) else None
         self._scratch = kernels.Scratch.of(self.graph)
 
     def restart(self) -> None:
