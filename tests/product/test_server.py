@@ -25,6 +25,7 @@ import senone as package
 from senone.server.access import check_options
 from senone.server.engine import Engine
 from senone.server.options import MOST_MESSAGE_BYTES, ServerOptions
+from senone.server.service import Service
 
 CONFIG, EOF = '{ "config" : { "sample_rate" : 16000 } }', '{"eof" : 1}'
 
@@ -175,6 +176,21 @@ def test_a_token_is_needed_where_there_is_one(model):
         assert [get(port, "/metrics", Authorization=f"Bearer {t}")[0] for t in ("s3cret", "other")] == [200, 401]
 
 
+def test_a_token_in_base64_needs_no_escapes_and_a_page_can_keep_it_out_of_the_path(model):
+    with server(model.decoder, token="a+b/c=") as (port, _):
+        assert get(port, "/metrics?token=a+b/c=")[0] == 200
+        with opened(port, subprotocols=["senone", "token.a%2Bb%2Fc%3D"]) as client:
+            assert (client.subprotocol, exchange(client, [EOF])) == ("senone", [{"text": ""}])
+        with pytest.raises(InvalidStatus, match="401"), opened(port, subprotocols=["senone", "token.a"]):
+            pass
+
+
+def test_a_list_of_phrases_soon_gives_the_gil_to_other_streams(model):
+    service, usual, during = Service(model.decoder, "test", ServerOptions(), None), sys.getswitchinterval(), []
+    asyncio.run(service.aside(lambda: during.append(sys.getswitchinterval())))
+    assert (during[0] < usual / 10, sys.getswitchinterval()) == (True, pytest.approx(usual, rel=0.01))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -190,8 +206,9 @@ def test_listening_elsewhere_is_refused_before_the_model_is_read(capsys, options
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_the_command_flushes_results_when_it_is_stopped(chain_model, talk, segments):
+def test_the_command_flushes_results_when_it_is_stopped(chain_model, talk, segments, tmp_path):
     command = [sys.executable, "-m", "senone", "serve", "--model", chain_model, "--port", "0", "--rate", str(RATE)]
+    command += ["--add-words", write(tmp_path / "words", "Zebedee\n"), "--lang", chain_model / "lang"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             with opened(re.search(r"ws://127.0.0.1:(\d+)", process.stderr.readline())[1]) as client:
@@ -269,6 +286,9 @@ def test_the_page(model, talk, segments, tmp_path):
         chromium(*fake, f"--use-file-for-fake-audio-capture={short}") as browser,
         checked_page(browser) as page,
     ):
+        addresses = []
+        for kind in ("request", "websocket"):
+            page.on(kind, lambda sent: addresses.append(sent.url))
         page.goto(f"http://127.0.0.1:{port}")
         page.click("#listen")
         page.fill("#token", "s3cret")
@@ -289,3 +309,4 @@ def test_the_page(model, talk, segments, tmp_path):
         page.wait_for_selector("text=Done.")
         page.set_input_files("#file", write(tmp_path / "<img src=x>.wav", "not audio"))
         page.wait_for_selector("text=<img src=x>.wav is not audio")
+        assert f"ws://127.0.0.1:{port}/" in addresses and not any("s3cret" in address for address in addresses)

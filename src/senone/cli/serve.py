@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from senone.cli.common import Config, Flat, Jobs
-from senone.cli.transcribe import with_phrases
+from senone.cli.transcribe import with_phrases, with_words
 from senone.errors import require_extra
 from senone.recognize.model import load
 from senone.runtime.workers import local_workers
@@ -18,6 +18,8 @@ def serve(
     model: Path | None = None,
     graph: Path | None = None,
     phrases: Path | None = None,
+    add_words: Path | None = None,
+    lang: Path | None = None,
     server: Annotated[ServerOptions | None, Flat] = None,
     beam: float | None = None,
     max_active: int | None = None,
@@ -30,6 +32,8 @@ def serve(
         model: A chain model made by senone, a Vosk model, or a Kaldi online folder. By default, the built-in one.
         graph: A folder with HCLG.fst and words.txt, in place of the model's own.
         phrases: A file with a phrase on each line. Only those are heard, and other speech is `[unk]`.
+        add_words: A file with a word on each line, maybe followed by its phones. They join the vocabulary.
+        lang: For a model that lacks it, the folder with the lexicon for phrases and new words.
         beam: Wider is slower, and more accurate. By default, the model's own.
         max_active: The most paths to follow at once. By default, the model's own.
     """
@@ -39,7 +43,7 @@ def serve(
     if options.protocol == "wyoming":
         require_extra("wyoming", "the Wyoming protocol", "wyoming")
     with local_workers(jobs) as workers:
-        loaded = load(model, graph, beam=beam, max_active=max_active)
+        loaded = with_words(load(model, graph, lang, beam=beam, max_active=max_active), add_words)
         decoder = with_phrases(loaded.decoder, phrases)
         warm_up(decoder, options)
         gc.freeze()  # a collection that went through the model would hold up every stream

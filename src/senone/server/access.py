@@ -1,10 +1,11 @@
 """Who may use a server."""
 
 import hmac
+import re
 import socket
 from http import HTTPStatus
 from ipaddress import ip_address
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from websockets.http11 import Request
 
@@ -12,6 +13,7 @@ from senone.errors import SenoneError
 from senone.options import flag
 from senone.server.options import ServerOptions
 
+_PAGE_TOKEN = re.compile(r"\btoken\.([%\w]+)")
 _USED_BY = {
     "token": ["vosk"],
     "allow_origin": ["vosk"],
@@ -47,7 +49,7 @@ def objection(request: Request, options: ServerOptions, public: bool) -> tuple[H
     hosts, origins = request.headers.get_all("Host"), request.headers.get_all("Origin")
     try:
         (host,) = hosts
-        name, query = urlsplit(f"//{host}").hostname or "", parse_qs(urlsplit(request.path).query)
+        name, query = urlsplit(f"//{host}").hostname or "", urlsplit(request.path).query
     except ValueError:
         return HTTPStatus.BAD_REQUEST, "the request needs one valid Host and a valid path"
     # Any site can point its name at 127.0.0.1, and its pages would then have the server's origin.
@@ -57,15 +59,22 @@ def objection(request: Request, options: ServerOptions, public: bool) -> tuple[H
     if not allowed.issuperset(map(str.lower, origins)):
         return HTTPStatus.FORBIDDEN, "pages from other origins are refused, unless --allow-origin names them"
     if options.token and not public:
-        headers = (value.partition(" ") for value in request.headers.get_all("Authorization"))
-        offered = [token for kind, _, token in headers if kind.lower() == "bearer"] + query.get("token", [])
-        wanted = options.token.encode(errors="surrogateescape")
-        if not (offered and hmac.compare_digest(offered[0].encode(errors="surrogateescape"), wanted)):
+        offered, wanted = _token(request, query), options.token.encode(errors="surrogateescape")
+        if not hmac.compare_digest(offered.encode(errors="surrogateescape"), wanted):
             return (
                 HTTPStatus.UNAUTHORIZED,
                 "send the server's token, as `Authorization: Bearer TOKEN` or `?token=TOKEN`",
             )
     return None
+
+
+def _token(request: Request, query: str) -> str:
+    """A page can set only one header of a WebSocket, its subprotocols. The path would end up in proxies' logs."""
+    headers = (value.partition(" ") for value in request.headers.get_all("Authorization"))
+    offered = [token for kind, _, token in headers if kind.lower() == "bearer"]
+    offered += map(unquote, _PAGE_TOKEN.findall(",".join(request.headers.get_all("Sec-WebSocket-Protocol"))))
+    offered += parse_qs(query.replace("+", "%2B")).get("token", [])  # tokens in base64 have plus signs
+    return offered[0] if offered else ""
 
 
 def _is_loopback(address: str) -> bool:

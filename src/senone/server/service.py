@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,7 @@ from senone.server.options import ServerOptions
 
 T = TypeVar("T")
 
-_DRAIN_SECONDS = 2
+_DRAIN_SECONDS, _SWITCH_SECONDS = 2, 1e-4
 _COUNTERS = "streams", "refusals", "errors", "utterances", "audio_seconds"
 _POLICY = (
     "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data:; "
@@ -95,7 +96,17 @@ class Service:
         return Stream(self._decoder, rate or options.rate, channels=channels, width=width, pause=options.pause)
 
     async def aside(self, work: Callable[[], None]) -> None:
-        await asyncio.wrap_future(self._aside.submit(work))
+        """Long work in Python. A stream's step takes the GIL back some fifty times, and would wait 5 ms for each."""
+
+        def yielding() -> None:
+            usual = sys.getswitchinterval()
+            sys.setswitchinterval(_SWITCH_SECONDS)
+            try:
+                work()
+            finally:
+                sys.setswitchinterval(usual)
+
+        await asyncio.wrap_future(self._aside.submit(yielding))
 
     async def hear(self, stream: Stream, data: bytes = b"", last: bool = False) -> Heard:
         before, heard = stream.seconds, await self._engine.feed(stream, data, last)

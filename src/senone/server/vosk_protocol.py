@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
+from websockets.typing import Subprotocol
 
 from senone.errors import SenoneError
 from senone.options import Options
@@ -20,6 +21,7 @@ from senone.server.service import Busy, Service
 
 _LONGEST_REASON = 123  # bytes, in a closing frame
 _LAST_CALL_SECONDS = 0.5
+_PAGE_PROTOCOL = Subprotocol("senone")  # the page offers it beside its token, so that the answer need not repeat that
 
 
 class _Config(Options):
@@ -38,6 +40,7 @@ async def listen(service: Service) -> asyncio.Server:
         service.options.host,
         service.options.port,
         process_request=lambda _, request: service.answer(request),
+        select_subprotocol=lambda _, offered: _PAGE_PROTOCOL if _PAGE_PROTOCOL in offered else None,
         compression=None,
         ping_interval=None,  # clients that block on their audio answer late, and idle ones are dropped anyway
         close_timeout=2,
