@@ -81,6 +81,17 @@ def streamed(stream, *blocks):
     return " ".join(word.text for segment in segments for word in segment.words)
 
 
+def test_a_phrase_outlasts_a_pause_that_ends_a_whole_one(chain_model, clips):
+    model, texts = load(chain_model), [text for text, _ in clips[:2]]
+    hiss = np.random.default_rng(0).normal(0, 0.002, 16000)
+    first, second = (soundfile.read(path)[0] for _, path in clips[:2])
+    audio, whole = np.r_[first, hiss, second], " ".join(texts)
+    assert model.transcribe((audio, 16000), phrases=[whole]).text == whole
+    for phrases in ([whole], texts):
+        stream = model.stream(16000, phrases=phrases)
+        assert [segment.text for segment in stream.push(audio) + stream.finish() if segment.words] == phrases
+
+
 def test_vosks_lists_allow_any_order(chain_model, clips):
     model, (text, path) = load(chain_model), max(clips, key=lambda clip: len(clip[0]))
     *words, last = text.split()
@@ -192,6 +203,10 @@ def test_bad_words_are_refused_and_change_nothing(gmm_model, words, message):
 def test_a_file_of_words_may_give_phones(tmp_path):
     path = write(tmp_path / "words", "\ufeffKaldi\r\n\r\nsenone\tS EH N\nsenone(2) S IY N")
     assert read_new_words(path) == {"Kaldi": [], "senone": ["S EH N", "S IY N"]}
+    assert read_new_words(write(path, "eye AY1\nzzz Z\n")) == {"eye": ["AY1"], "zzz": ["Z"]}
+    for name in ("Plan B", "New York"):
+        with pytest.raises(SenoneError, match=f"words:2: '{name}' looks like two words"):
+            read_new_words(write(path, f"Kaldi\n{name}\n"))
 
 
 def test_the_command_adds_words_and_stores_lattices_with_them(chain_model, speech, clips, tmp_path, capsys):

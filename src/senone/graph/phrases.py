@@ -18,9 +18,10 @@ MOST_SPOKEN_WORDS = 100_000
 OTHER_TEXT = "[unk]"
 OTHER, CONTINUED = 1, 2
 """Labels: of speech outside the list, and of each spoken word of a written one but the first."""
+LEAVING_COST = 4.0
+"""Of ending, or of going on otherwise, in the middle of a phrase."""
 
-_MOST_FORMS = 4
-_LEAVING_COST, _REORDERING_COST = 4.0, 1.0
+_MOST_FORMS, _REORDERING_COST = 4, 1.0
 
 _Token = tuple[str, tuple[Form, ...]]
 
@@ -75,7 +76,7 @@ def open_grammar(
             states, free, own = [*range(free, free + len(rest)), target], free + len(rest), -math.log(probability)
             edges += [(source, first, label, cost + own, states[0]), (outside, first, label, anywhere + own, states[0])]
             edges += [(states[n], word, CONTINUED, 0, states[n + 1]) for n, word in enumerate(rest)]
-    leaving = (0, _REORDERING_COST) if any_order else (OTHER, _LEAVING_COST)
+    leaving = (0, _REORDERING_COST) if any_order else (OTHER, LEAVING_COST)
     for state, final in enumerate(tree.finals.tolist()):
         edges += [(state, 0, 0, final, 0)] if final < math.inf else []
         edges += [(state, 0, *leaving, outside)] if not state or tree.offsets[state] < tree.offsets[state + 1] else []

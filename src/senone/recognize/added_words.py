@@ -37,8 +37,12 @@ _COST_OF_ALL = 3.0  # at least, so that a long list does not crowd out the langu
 def read_new_words(path: Path) -> dict[str, list[str]]:
     """A word on each line, with its phones or without."""
     words: dict[str, list[str]] = {}
-    for _, line in read_lines(path):
+    for number, line in read_lines(path):
         word, *phones = line.split()
+        # `Plan B` would otherwise make a word of every sound b.
+        if len(phones) == 1 and phones[0].isalpha() and phones[0].istitle() and len(set(word.lower())) > 2:
+            message = f"{line!r} looks like two words, not a word and its phones: add each, or write {word}_{phones[0]}"
+            raise SenoneError(message, path, number)
         words.setdefault(without_variant(word), []).extend([" ".join(phones)] if phones else [])
     if not words:
         raise SenoneError("holds no words: expected one on each line", path)

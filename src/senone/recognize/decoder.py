@@ -101,7 +101,7 @@ class Decoder:
         With `any_order`, the list means what it does in Vosk: its words may come in any order, `[unk]` among them, and
         those that the model can't pronounce are left out with a warning.
         """
-        from senone.graph.phrases import check_phrases
+        from senone.graph.phrases import LEAVING_COST, check_phrases
         from senone.recognize.phrases import PhraseTimer
 
         check_phrases(phrases)
@@ -110,6 +110,8 @@ class Decoder:
         other._timer = timer = PhraseTimer(graph.words, graph.boundaries, model, step, self._silence, any_order)
         other.graph, other._rescorer, other._joined = graph, None, timer.joined
         other.options = self.options.but(beam=max(self.options.beam, _PHRASE_BEAM))
+        if not any_order:  # to be cut in the middle would turn a phrase into other speech, so it gets the longest pause
+            other.endpoints = self.endpoints.but(rule3=self.endpoints.rule3.but(max_relative_cost=LEAVING_COST - 0.5))
         return other
 
     def with_words(self, words: "NewWords") -> "Decoder":

@@ -97,7 +97,8 @@ class Stream:
         self, pause: float | None = None, timeout: float | None = None, longest: float | None = None
     ) -> None:
         """In seconds. What is not given is the model's own."""
-        self._endpoints = self._general.endpoints.adjusted(pause, timeout, longest)
+        self._endpoints = self._decoder.endpoints.adjusted(pause, timeout, longest)
+        self._delays = pause, timeout, longest
         if self._run:
             self._run.cutter.listener.rules = self._endpoints.patient_rules()
 
@@ -112,6 +113,7 @@ class Stream:
         self.close()
         self._work()
         self._decoder = decoder.wanting(**dict(self._decoder.wanted))
+        self.set_endpointing(*self._delays)
 
     # The parts of `push` and `finish`, for a server that takes many streams through them together.
 
