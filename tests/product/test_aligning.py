@@ -11,12 +11,16 @@ from browser import browser, page  # noqa: F401
 from support import refusal, senone, write, write_audio
 
 import senone as package
+from senone.corpus.corpus import by_speaker
 from senone.corpus.reading import read_corpus
 from senone.corpus.textgrid import read_textgrid, write_textgrid
 from senone.demo import espeak
 from senone.hmm.transitions import TransitionModel
 from senone.io.kaldi import read_object
+from senone.recognize import gmm_acoustics
+from senone.recognize.aligning import matching
 from senone.recognize.aligning import page as checking
+from senone.runtime.workers import Workers
 from senone.training.alignments import read_alignments
 
 SAID = "remind george about football tomorrow turn down kitchen radio"
@@ -174,6 +178,39 @@ def test_each_speaker_of_a_textgrid_gets_tiers_and_rows_in_which_text_stays_text
     assert {len(line.split()) for line in (tmp_path / "out/day/talk.ctm").read_text().splitlines()} == {5}
     senone("align", tmp_path / "in", "--model", gmm_model, "--out", tmp_path / "out", "--confidence")
     assert read_textgrid(tmp_path / "out/day/talk.TextGrid")["=ann - confidence"][3][2] == "0.00"
+
+
+def test_tiers_keep_their_speakers_name_when_the_other_speaker_fails(gmm_model, tmp_path, capsys):
+    samples, rate = spoken(SAID)
+    audio, half = write_audio(tmp_path / "a.wav", np.pad(samples, (0, 3 * rate)), rate), len(samples) / rate
+    write_textgrid(tmp_path / "a.TextGrid", {"ann": [(0, half, SAID)], "bo": [(half + 1, half + 3, "yes")]}, half + 3)
+    senone("align", audio, tmp_path / "a.TextGrid", "--model", gmm_model, "--out", tmp_path / "out")
+    assert "a-0002: the audio is silent" in capsys.readouterr().err
+    assert list(read_textgrid(tmp_path / "out/a.TextGrid")) == ["ann - words", "ann - phones"]
+
+
+def test_segments_of_other_recordings_stay_in_their_folder(gmm_model, tmp_path):
+    def texts_after(name, said, *options):
+        files = write_audio(tmp_path / f"{name}.wav", *spoken(said)), write(tmp_path / f"{name}.txt", said)
+        senone("align", *files, "--model", gmm_model, "--out", tmp_path / "out", "--segments", tmp_path / "s", *options)
+        return {u.id: u.text for u in read_corpus(tmp_path / "s").utterances if u.audio().duration}
+
+    write(tmp_path / "s/segments", "old old 0 1\n")
+    assert texts_after("one", SAID, "--overwrite") == {"one-00001": SAID}
+    assert texts_after("two", SAID) == {"one-00001": SAID, "two-00001": SAID}
+    assert texts_after("one", "turn down kitchen radio") == {"one-00001": "turn down kitchen radio", "two-00001": SAID}
+
+
+def test_a_speaker_with_much_speech_is_adapted_to_by_a_part_of_it(model, speech, monkeypatch):
+    def starts():
+        return np.array([w.start for a in model.aligner.run(own, Workers()) for w in a.transcript.words])
+
+    own = next(iter(by_speaker(read_corpus(speech / "train").utterances).values()))
+    whole, used, estimate = starts(), [], gmm_acoustics.estimate_fmllr
+    monkeypatch.setattr(matching, "_ADAPTING_SECONDS", sum(u.audio().duration for u in own) / 2.5)
+    monkeypatch.setattr(gmm_acoustics, "estimate_fmllr", lambda *given: used.append(len(given[1])) or estimate(*given))
+    assert np.mean(np.abs(starts() - whole) < 0.03) > 0.9
+    assert used == [len(own[::2])]
 
 
 @pytest.fixture(scope="module")

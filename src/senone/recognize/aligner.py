@@ -130,7 +130,7 @@ class Aligner:
             self._matcher.task(partial(read, utterance, len(tokens)), dict(enumerate(tokens)), 0, force)
             for utterance, tokens in zip(run, texts, strict=True)
         ]
-        for utterance, tokens, match in zip(run, texts, self.acoustics.run(tasks), strict=True):
+        for utterance, tokens, match in zip(run, texts, self._matcher.run(tasks), strict=True):
             if isinstance(match, UtteranceError):
                 result = Aligned(utterance, match)
             else:
@@ -152,6 +152,8 @@ class Aligner:
         return self._judged(u, tokens, match, force)._replace(turns=turns)
 
     def _judged(self, utterance: Utterance, tokens: list[Token], match: Match, force: bool) -> Aligned:
+        if tokens and not match.levels.any():  # less its mean, such audio would fit any word a little
+            return Aligned(utterance, UtteranceError("the audio is silent"))
         transcript = marked(tokens, match.said, match.levels, match.duration)
         if (transcript.mismatches or not force) and (reason := objection(tokens, transcript)):
             return Aligned(utterance, UtteranceError(reason))

@@ -42,6 +42,7 @@ class AlignmentFiles:
         self._format, self._missing = format, Counter(utterance.recording.id for utterance in utterances)
         self._aligned: dict[str, Aligned] = defaultdict(list)
         self._paths, self._any_aligned = {}, False
+        self._speakers = Counter(name for name, _ in {(u.recording.id, u.speaker) for u in utterances})
         for recording in {utterance.recording.id: utterance.recording for utterance in utterances}.values():
             self._paths[recording.id] = [output_path(folder, recording, suffix) for suffix in _SUFFIXES[format]]
         self._folder = OutputFolder(folder, (path for paths in self._paths.values() for path in paths), overwrite)
@@ -76,7 +77,8 @@ class AlignmentFiles:
                 self._folder.discard(path)
             return
         if self._format == "textgrid":
-            write_textgrid(paths[0], _tiers(aligned), _duration(aligned))
+            named = self._speakers[name] > 1 and any(u.speaker != u.id for u, _ in aligned)
+            write_textgrid(paths[0], _tiers(aligned, named), _duration(aligned))
         elif self._format == "ctm":
             write_lines(paths[0], (line for u, transcript in aligned for line in ctm_lines(u, _timed(transcript))))
             write_lines(paths[1], (line for u, transcript in aligned for line in ctm_lines(u, transcript.phones)))
@@ -124,12 +126,11 @@ def _duration(aligned: Aligned) -> float:
     end, first = max(round(u.start + transcript.duration, 6) for u, transcript in aligned), aligned[0][0]
     with suppress(UtteranceError):
         end = end if first.end is None else max(end, first.recording.source.header()[1])
-    return max([end, *(item.end for _, t in aligned for item in (*t.words, *t.mismatches))])
+    return max([end, *(w.end for _, t in aligned for w in t.words), *(m.end for _, t in aligned for m in t.mismatches)])
 
 
-def _tiers(aligned: Aligned) -> dict[str, list[Interval]]:
-    """`words` and `phones`, after the speaker's name where there are several. Overlaps get tiers of their own."""
-    named = any(u.speaker != u.id for u, _ in aligned) and len({u.speaker for u, _ in aligned}) > 1
+def _tiers(aligned: Aligned, named: bool) -> dict[str, list[Interval]]:
+    """`words` and `phones`, after the speaker's name if they are `named`. Overlaps get tiers of their own."""
     tiers: dict[str, list[Interval]] = defaultdict(list)
     for utterance, transcript in aligned:
         prefix, suffix = f"{utterance.speaker} - " if named else "", ""

@@ -102,8 +102,10 @@ def _around_holes(chain: dict[int, int], owners: Sequence[int], heard: np.ndarra
     """Where there is far more time than text, as in music. Left among the words, it would spoil their adaptation."""
     firm = [(here, there) for here, there in chain.items() if chain.get(here + _SEED) == there + _SEED]
     matched = {here + n: there + n for here, there in firm for n in range(2 * _SEED)}
-    words = [(*heard[here, 1:].tolist(), owners[there]) for here, there in matched.items()]
-    for (_, start, before), (end, _, after) in pairwise([(0, 0, -1), *words, (duration, 0, owners[-1] + 1)]):
+    words = [(0.0, 0.0, -1)]
+    words += [(float(heard[here, 1]), float(heard[here, 2]), owners[there]) for here, there in matched.items()]
+    words.append((duration, 0.0, owners[-1] + 1))
+    for (_, start, before), (end, _, after) in pairwise(words):
         reach = _SECONDS_FOR_A_TOKEN * (after - before)
         if after > before and end - start > 2 * reach + _SHORTEST_SECONDS:
             for time, is_beside_words in ((start + reach, start > 0), (end - reach, end < duration)):

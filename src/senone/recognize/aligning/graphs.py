@@ -183,5 +183,5 @@ class Graphs:
         states[centres >= self._other] = -1
         states[centres == self._other, 0] = len(model.tuples)
         fst = add_self_loops(add_hmms(fst, states, self._arcs), self._arcs.loop_id, _MOST_COPIES)
-        costs = np.append(self._costs, np.float32([handicap, handicap]))
+        costs = np.append(self._costs, np.full(2, handicap, np.float32))
         return Graph(SearchGraph.of(fst, self.pdf, costs), graph.units)

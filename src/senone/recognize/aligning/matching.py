@@ -1,7 +1,7 @@
 """One stretch of audio against some tokens: which of them were said in it and when, and what else was."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ _MOST_ACTIVE, _GMM_SCALE_PER_SECOND = 4000, 10
 _SKIMMING_BEAM, _SKIMMING_ACTIVE, _SKIMMING_REACH = 8, 600, 300
 _FINAL_DOUBT = 0.9  # times `DEPARTURE`: under 1, as the words beside a wrong one share its loss
 _ROUGH_DOUBT = 8  # a few wrong words do a speaker's transform no harm
+_ADAPTING_SECONDS = 120  # and up to twice that: more speech makes a transform little better
 _WIDEST_MARGIN, _ROUGH_MARGIN = 15, -2
 _HANDICAPS = [-1, 1, 4, 9], [0, 3, 3, 0]
 
@@ -107,6 +108,22 @@ class Matcher:
             return audio
 
         return read_and_measure, Job(final, rough)
+
+    def run(self, tasks: Sequence[Task[Match]]) -> Iterator[Match | UtteranceError]:
+        """Of one speaker. Where there is much speech, only every nth task is adapted to."""
+        seconds = list[float]()
+
+        def timed(read: Callable[[], Audio]) -> Audio:
+            seconds.append((audio := read()).duration)
+            return audio
+
+        def rough(number: int, scorer: Scorer) -> Path:
+            is_chosen = number % max(1, int(sum(seconds) / _ADAPTING_SECONDS)) == 0
+            return (tasks[number][1].rough_search if is_chosen else _no_adaptation)(scorer)
+
+        return self.acoustics.run(
+            [(partial(timed, read), Job(job.search, partial(rough, n))) for n, (read, job) in enumerate(tasks)]
+        )
 
     def _forgiven(self, frames: Frames, strict: Graph, tokens: dict[int, Token], doubt: float) -> tuple[Graph, Path]:
         """The forgiving graph is some ten times the work, so it is searched only where the strict path fits ill."""

@@ -45,7 +45,7 @@ class CheckingPage:
         utterance, transcript = aligned[:2]
         if not isinstance(transcript, Transcript):
             self.counts["failed"] += 1
-            details = {"reason": str(transcript), "text": (utterance.text or "")[:_MOST_LETTERS]}
+            details: dict[str, Any] = {"reason": str(transcript), "text": (utterance.text or "")[:_MOST_LETTERS]}
             self._keep(
                 _FAILED, utterance, utterance.start, utterance.end or utterance.start + _COPIED_ROW_SECONDS, details
             )
