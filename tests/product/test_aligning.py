@@ -16,10 +16,12 @@ from senone.corpus.reading import read_corpus
 from senone.corpus.textgrid import read_textgrid, write_textgrid
 from senone.demo import espeak
 from senone.hmm.transitions import TransitionModel
+from senone.io.audio import Audio
 from senone.io.kaldi import read_object
 from senone.recognize import gmm_acoustics
 from senone.recognize.aligning import matching
 from senone.recognize.aligning import page as checking
+from senone.recognize.aligning.speechless import is_speechless
 from senone.runtime.workers import Workers
 from senone.training.alignments import read_alignments
 
@@ -77,6 +79,14 @@ def test_another_recordings_transcript_is_refused_unless_it_is_forced(model):
     assert np.mean([word.confidence for word in forced.words]) < 0.5
 
 
+def test_no_word_is_found_in_hiss_but_one_in_loud_hiss_is_heard(model):
+    samples, rate = spoken("football")
+    hiss = np.random.default_rng(0).normal(0, samples.std(), len(samples))
+    with pytest.raises(package.SenoneError, match="steady sound"):
+        model.align(hiss / 100, "football", rate)
+    assert not is_speechless(Audio((32767 * (samples + hiss)).astype(np.float32), rate))
+
+
 @pytest.mark.parametrize("digits", ["four zero seven", "four oh seven"])
 def test_the_audio_chooses_how_a_numeral_was_said(model, digits):
     text = "  Dial 407—“Tomorrow!”"
@@ -107,6 +117,15 @@ def test_unknown_words_are_listed_and_the_list_can_come_back_corrected(gmm_model
     found = [label for *_, label in read_textgrid(tmp_path / "o/a.TextGrid")["phones"]]
     assert found == [*espeak.pronounce("call"), *phones[0], *phones[1]]
     assert "QQ" in refusal(capsys, *command, "--overwrite", "--lexicon", write(tmp_path / "bad", "petor QQ"))
+
+
+def test_a_word_that_comes_back_listed_as_noise_is_still_noise(gmm_model, tmp_path):
+    audio, text = write_audio(tmp_path / "a.wav", *spoken(SAID)), SAID.replace("football tomorrow", "足球")
+    command = "align", audio, write(tmp_path / "a.txt", text), "--model", gmm_model, "--out", tmp_path / "o"
+    senone(*command)
+    first = read_textgrid(tmp_path / "o/a.TextGrid")
+    senone(*command, "--lexicon", tmp_path / "o/unknown_words.txt")
+    assert read_textgrid(tmp_path / "o/a.TextGrid") == first
 
 
 class Joined(NamedTuple):
@@ -185,7 +204,7 @@ def test_tiers_keep_their_speakers_name_when_the_other_speaker_fails(gmm_model, 
     audio, half = write_audio(tmp_path / "a.wav", np.pad(samples, (0, 3 * rate)), rate), len(samples) / rate
     write_textgrid(tmp_path / "a.TextGrid", {"ann": [(0, half, SAID)], "bo": [(half + 1, half + 3, "yes")]}, half + 3)
     senone("align", audio, tmp_path / "a.TextGrid", "--model", gmm_model, "--out", tmp_path / "out")
-    assert "a-0002: the audio is silent" in capsys.readouterr().err
+    assert "a-0002: the audio is only silence" in capsys.readouterr().err
     assert list(read_textgrid(tmp_path / "out/a.TextGrid")) == ["ann - words", "ann - phones"]
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from senone.lang.new_words import vocabulary_of
 from senone.lang.numerals import NUMBER_WORDS, SCALES, cardinal
-from senone.lang.spoken import is_marker, written_tokens
+from senone.lang.spoken import marker_in, written_tokens
 
 ENGLISH = [*NUMBER_WORDS, "million", "dollars", "doctor", "oh", "b", "c"]
 
@@ -57,6 +57,9 @@ def ways(text):
         "www.x.org/a_b = w w w dot x dot org slash a underscore b",
         "ann@mail.com = ann at mail dot com",
         "555-0134 = five five five zero one three four | five five five oh one three four",
+        "[Music], then “<unk>.” = [music] then <unk>",
+        "<i>So</i> <b>it is</b>. = so it is",
+        "don`t, don\u00b4t, don\u02bct = don't don't don't",
         "[noise] naïve नमस्ते = [noise] naïve नमस्ते",
     ],
 )
@@ -97,7 +100,7 @@ def test_any_text_has_forms_without_digits(parts):
     for token in written_tokens("".join(parts)):
         assert token.forms or not any(map(str.isalnum, token.text))
         assert sum(probability for _, probability in token.forms) <= 1 + 1e-9
-        assert is_marker(token.text) or not any(c.isdigit() for words, _ in token.forms for c in "".join(words))
+        assert marker_in(token.text) or not any(c.isdigit() for words, _ in token.forms for c in "".join(words))
 
 
 def test_a_number_of_any_length_is_read():
@@ -112,6 +115,13 @@ def test_a_lexicon_gets_the_forms_that_suit_it():
     forms = [dict(token.forms) for token in english.readings(text)]
     assert ("4X4",) in forms[4] and ("FOUR", "by", "FOUR") in forms[4]
     assert [next(iter(own)) for own in forms[5:]] == [("B", "B", "C"), ("zebra",)]
+
+
+def test_a_marker_stays_one_before_punctuation_and_a_word_in_italics_is_none():
+    english, text = vocabulary_of([*ENGLISH, "noise", "[noise]", "don't"]), "[noise], <i>one</i> don\u00b4t"
+    expected = [("[noise]",), ("one",), ("don't",)]
+    assert [words for _, words in english.spellings(text)] == expected
+    assert [token.forms for token in english.readings(text)] == [[(words, 1)] for words in expected]
 
 
 def test_other_languages_are_left_alone():

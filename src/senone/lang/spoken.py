@@ -21,7 +21,10 @@ _TOKEN = re.compile(r"\S+")
 _GLUE = re.compile(
     r"(?<=[^-.\u2014\u2015\u2026])(?:[\u2014\u2015\u2026]|--|\.\.\.)[-.\u2014\u2015\u2026]{0,8}(?=\W{0,2}\w)"
 )
-_MARKER = re.compile(r"<.+>|\[.+\]")
+_STYLE = re.compile(r"</?(?:[biu]|em|strong)>")  # as in subtitles
+_MARKER = re.compile(rf"(?!{_STYLE.pattern}.)<.+>|\[.+\]")
+_AROUND_MARKERS = '.,;:!?"\u201c\u201d\u2014\u2026'
+_ODD_APOSTROPHE = re.compile(r"(?<=[A-Za-z])[`\u00b4\u02bc](?=[A-Za-z])")
 _SIGNS = re.escape("".join(short.SIGNS) + "".join(short.CURRENCIES))
 _CURRENCY = f"[{''.join(short.CURRENCIES)}]"
 _LETTER = r"(?:[^\W\d_]|[\u0300-\u036f])"
@@ -51,6 +54,11 @@ def is_marker(token: str) -> bool:
     return bool(_MARKER.fullmatch(token))
 
 
+def marker_in(token: str) -> str:
+    """The marker that `token` is, less the punctuation of its sentence. Empty if it is none."""
+    return bare if is_marker(bare := token.strip(_AROUND_MARKERS)) else ""
+
+
 def token_spans(text: str) -> Iterator[tuple[int, int]]:
     """Tokens end at white space, and after a long dash or an ellipsis that glues two words together."""
     for token in _TOKEN.finditer(text):
@@ -67,8 +75,8 @@ def written_tokens(text: str) -> list[Written]:
     has_case = not text.isupper()
     written = []
     for (start, end), before, token, after in zip(spans, tokens, tokens[1:], tokens[2:], strict=False):
-        if is_marker(token):
-            ways = {token.lower(): 1.0}
+        if marker := marker_in(token):
+            ways = {marker.lower(): 1.0}
         elif len(token) > _LONGEST:
             slices = (token[at : at + _LONGEST] for at in range(0, len(token), _LONGEST))
             ways = {" ".join(next(iter(_read(_core(part), False))) for part in slices): 1.0}
@@ -80,7 +88,9 @@ def written_tokens(text: str) -> list[Written]:
 
 
 def _normal(token: str) -> str:
-    """Wide and raised digits become plain ones, and `1½` becomes `1 1/2`."""
+    """Wide and raised digits become plain ones, and `1½` becomes `1 1/2`. Tags such as `<i>` go."""
+    if not (token.isascii() and token.isalnum()) and not is_marker(token):
+        token = _ODD_APOSTROPHE.sub("'", _STYLE.sub("", token))
     if token.isascii():
         return token
     apart = re.sub("(?<=[0-9])(?=[¼-¾⅐-⅞])", " ", "".join(split_words(token)).replace("º", "°").replace("™", ""))

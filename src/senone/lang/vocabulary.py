@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from senone.io.text import split_words
 from senone.lang.numerals import NUMBER_WORDS
-from senone.lang.spoken import Form, Written, is_marker, token_spans, written_tokens
+from senone.lang.spoken import Form, Written, is_marker, marker_in, token_spans, written_tokens
 from senone.lang.symbols import SENTENCE_END, SENTENCE_START, SymbolTable, is_reserved
 
 _JOINERS = re.compile(r"[-/_\u2012-\u2015\u2026,;:]+|\.{2,}")
@@ -24,8 +24,10 @@ class Token(NamedTuple):
 
 def strip_punctuation(token: str, keep: str = "") -> str:
     """`token` without the punctuation at its ends. Markers such as `<unk>` and `[noise]` stay whole."""
-    if token.isalnum() or is_marker(token):
+    if token.isalnum():
         return token
+    if marker := marker_in(token):
+        return marker
     marks = {c for c in token if unicodedata.category(c).startswith("P") and c not in _SPOKEN_MARKS + keep}
     return token.strip("".join(marks))
 

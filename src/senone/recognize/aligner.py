@@ -25,6 +25,7 @@ from senone.recognize.aligning.cutting import LONGEST_SECONDS
 from senone.recognize.aligning.long_audio import match_long
 from senone.recognize.aligning.marks import TOO_SHORT, marked, objection
 from senone.recognize.aligning.matching import Match, Matcher
+from senone.recognize.aligning.speechless import is_speechless
 from senone.recognize.aligning.tokens import Speller, Spoken, Token
 from senone.recognize.gmm_acoustics import GmmAcoustics
 from senone.recognize.parts import Parts
@@ -123,6 +124,8 @@ class Aligner:
                 raise _NeedsCutting("")
             if count > _MOST_TOKENS_PER_SECOND * audio.duration:
                 raise UtteranceError(TOO_SHORT)
+            if count and not force and is_speechless(audio):
+                raise UtteranceError("the audio is only silence or a steady sound (but see --force-fit)")
             return audio
 
         texts, results = [self._speller.tokens(utterance.text or "") for utterance in run], []
@@ -152,8 +155,6 @@ class Aligner:
         return self._judged(u, tokens, match, force)._replace(turns=turns)
 
     def _judged(self, utterance: Utterance, tokens: list[Token], match: Match, force: bool) -> Aligned:
-        if tokens and not match.levels.any():  # less its mean, such audio would fit any word a little
-            return Aligned(utterance, UtteranceError("the audio is silent"))
         transcript = marked(tokens, match.said, match.levels, match.duration)
         if (transcript.mismatches or not force) and (reason := objection(tokens, transcript)):
             return Aligned(utterance, UtteranceError(reason))

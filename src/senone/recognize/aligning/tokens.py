@@ -65,6 +65,7 @@ class Speller:
         if len(pauses := lang.phone_list("optional_silence")) != 1:
             raise SenoneError("must name one phone", lang.folder / "phones" / "optional_silence.int")
         self.silence, self._noise = pauses[0], lang.words[lang.vocabulary.unknown]
+        self._noises = lang.entries_of(self._noise)
         self._word = lru_cache(_REMEMBERED_WORDS)(self._look_up)
 
     def tokens(self, text: str) -> list[Token]:
@@ -82,9 +83,11 @@ class Speller:
         lang = self._lang
         listed = self._extra.get(word.casefold()) or lang.entries_of(word)
         entries = listed or [Pronunciation(word, *guess) for guess in lang.pronunciations_of(word)]
-        if not (ways := tuple(map(self._way, entries or lang.entries_of(self._noise)))):
+        if not (ways := tuple(map(self._way, entries or self._noises))):
             raise SenoneError(f"has no pronunciation of its unknown word, {self._noise}", lang.folder)
-        return Spoken(word, ways, not listed and not is_marker(word), not entries or word == self._noise)
+        # The list of unknown words has such entries, and may come back with them as they were.
+        is_noise = {entry.phones for entry in entries} <= {entry.phones for entry in self._noises}
+        return Spoken(word, ways, not listed and not is_marker(word), is_noise)
 
     def _way(self, entry: Pronunciation) -> Way:
         ids, count = self._lang.phones.ids, len(entry.phones)
