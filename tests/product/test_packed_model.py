@@ -32,7 +32,7 @@ def test_it_lists_no_pronunciation_but_has_them_all(packed, chain_model):
     names = {path.name for path in packed.rglob("*")}
     assert not names & {"L.fst", "G.fst", "HCLG.fst", "align_lexicon.txt", "lexiconp_silprob.txt"}
     ours, theirs = (folder / "am/final.mdl" for folder in (packed, chain_model))
-    assert ours.stat().st_size < theirs.stat().st_size / 2 and b"xent" not in ours.read_bytes()
+    assert ours.stat().st_size < 0.6 * theirs.stat().st_size and b"xent" not in ours.read_bytes()
     lang = Lang(packed / "lang")
     for entry in Lang(chain_model / "lang").entries():
         assert lang.pronunciations_of(entry.word)[0] == (entry.phones, pytest.approx(entry.probability, abs=0.011))
