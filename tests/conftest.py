@@ -80,7 +80,12 @@ def _after_gmm(train, gmm_model, folder, **options):
 
 @pytest.fixture(scope="session")
 def chain_model(train, gmm_model, tmp_path_factory):
-    return _after_gmm(train, gmm_model, tmp_path_factory.mktemp("chain"), epochs=16, width=96)
+    return _after_gmm(train, gmm_model, tmp_path_factory.mktemp("chain"), recipe="chain-lstm", epochs=16, width=96)
+
+
+@pytest.fixture(scope="session")
+def cnn_model(train, gmm_model, tmp_path_factory):
+    return _after_gmm(train, gmm_model, tmp_path_factory.mktemp("cnn"), epochs=16, width=96)
 
 
 @pytest.fixture(scope="session")

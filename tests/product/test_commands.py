@@ -32,7 +32,7 @@ def said(clip):
     return clip.with_suffix(".lab").read_text().strip()
 
 
-@pytest.mark.parametrize("recipe", ["gmm", "tanh", "chain"])
+@pytest.mark.parametrize("recipe", ["gmm", "tanh", "chain", "cnn"])
 def test_each_recipe_recognises_unheard_voices(request, speech, capsys, tmp_path, recipe):
     model = request.getfixturevalue(f"{recipe}_model")
     capsys.readouterr()

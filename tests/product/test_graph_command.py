@@ -34,7 +34,9 @@ def lexicon_with(speech, path, respell=str, more=""):
 
 def assert_described_truly(model):
     description = json.loads((model / "senone.json").read_text())
-    present = {name: [value] for name, value in contents(model).items() if not name.startswith(("work/", "senone."))}
+    present = {
+        name: [value] for name, value in contents(model).items() if not name.startswith(("work/", "senone.", "report."))
+    }
     assert (description["complete"], description["files"], description["recipe"]) == (True, present, "gmm")
 
 
@@ -43,7 +45,7 @@ def test_the_same_lm_gives_the_same_model(speech, gmm_model, tmp_path):
     senone("graph", "--model", gmm_model, "--lm", speech / "lm.arpa", "--out", tmp_path, "--jobs", 1)
     made = contents(tmp_path)
     assert {name for name in made if made[name] != before[name]} == {"senone.json"}
-    assert {name.split("/")[0] for name in before.keys() - made.keys()} == {"work", "held_out.txt"}
+    assert {name.split("/")[0] for name in before.keys() - made.keys()} == {"work", "held_out.txt", "report.html"}
     assert "graph/G.fst" in made
     assert not (tmp_path / "work").exists()
     assert contents(gmm_model) == before

@@ -49,8 +49,8 @@ def test_the_number_of_workers_changes_no_byte(train, gmm_model, tmp_path):
         assert (tmp_path / name).read_bytes() == (gmm_model / name).read_bytes(), name
 
 
-def test_an_interrupted_network_resumes_to_the_same_model(train, chain_model, capsys, monkeypatch, tmp_path):
-    out, step, steps = shutil.copytree(chain_model, tmp_path / "model"), descent.Descent.step, []
+def test_an_interrupted_network_resumes_to_the_same_model(train, cnn_model, capsys, monkeypatch, tmp_path):
+    out, step, steps = shutil.copytree(cnn_model, tmp_path / "model"), descent.Descent.step, []
     train(out, epochs=2, width=32)
     assert started(capsys)[-2:] == ["network", "model"]
     expected = (out / "am/final.mdl").read_bytes()
@@ -87,7 +87,13 @@ def test_another_recipe_leaves_nothing_of_the_last_but_keeps_the_users_files(tra
     out = shutil.copytree(chain_model, tmp_path / "model")
     notes = write(out / "conf/notes.txt", "mine")
     train(out, recipe="gmm")
-    assert {path.name for path in (out / "conf").iterdir()} == {"mfcc.conf", "model.conf", "scoring.conf", notes.name}
+    assert {path.name for path in (out / "conf").iterdir()} == {
+        "mfcc.conf",
+        "model.conf",
+        "scoring.conf",
+        "confidence.conf",
+        notes.name,
+    }
     assert not (out / "align/final.mdl").exists()
     write(out / "conf/model.conf", "--beam=9\n")
     with pytest.raises(senone.SenoneError, match=r"has been changed .*conf/model\.conf"):

@@ -21,7 +21,7 @@ from senone.runtime.workers import Workers
 
 _ALPHA, _HISTORY = 4, 2000
 _UPDATE_PERIOD, _FIRST_UPDATES = 4, 10
-_SAMPLED_ROWS = 2048
+_SAMPLED_ROWS = 1024
 _TINY, _LEAST_SHARE = 1e-10, 5e-4
 
 

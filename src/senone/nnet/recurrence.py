@@ -46,9 +46,14 @@ class _Buffer:
         return self.value.unbind(), self.gradient.unbind()
 
 
+def _add_product(total: Tensor, rows: Tensor, matrix: Tensor) -> Tensor:
+    return total.addmm_(rows, matrix) if rows.dtype == matrix.dtype else total.add_(rows.to(matrix.dtype) @ matrix)
+
+
 def _linear(
     inputs: list[_Buffer], out: _Buffer, matrix: Tensor, bias: Tensor | None, observer: Observer | None
 ) -> _Rule:
+    """The products are worked out in the matrix's own type."""
     y, dy = out.frames()
     blocks = matrix.split([x.value.shape[2] for x in inputs], dim=1)
     terms = [(*x.frames(), block.contiguous(), block.T.contiguous()) for x, block in zip(inputs, blocks, strict=True)]
@@ -56,14 +61,14 @@ def _linear(
         out.value.copy_(bias)
 
     def gradients() -> Weighting:
-        rows, parts = out.gradient.flatten(0, 1), [x.value.flatten(0, 1) for x in inputs]
+        rows, *parts = (x.flatten(0, 1).to(matrix.dtype) for x in (out.gradient, *(x.value for x in inputs)))
         if observer:
             observer(parts, rows)
-        return torch.cat([rows.T @ part for part in parts], dim=1), None if bias is None else rows.sum(0)
+        return torch.cat([rows.T @ part for part in parts], dim=1), None if bias is None else out.gradient.sum((0, 1))
 
     return _Rule(
-        lambda t: [y[t].addmm_(x[t], transposed) for x, _, _, transposed in terms],
-        lambda t: [dx[t].addmm_(dy[t], block) for _, dx, block, _ in terms],
+        lambda t: [_add_product(y[t], x[t], transposed) for x, _, _, transposed in terms],
+        lambda t: [_add_product(dx[t], dy[t], block) for _, dx, block, _ in terms],
         gradients,
     )
 

@@ -132,7 +132,11 @@ class TorchNetwork:
 
     def _loop(self, plan: Plan, stage: Stage, tapped: list[Tensor], extras: Extras) -> dict[int, Tensor]:
         wanted, ops = plan.exported(stage), [plan.ops[member] for member in stage.members]
-        weights = [part and self.tensor(part) for op in ops for part in (op.weights, op.bias)]
+        weights = [
+            part and self.tensor(part).to(self.dtype if part is op.weights and op.kind == "linear" else torch.float32)
+            for op in ops
+            for part in (op.weights, op.bias)
+        ]
         observers = {m: op.weights and extras.observer_of(op.weights) for m, op in zip(stage.members, ops, strict=True)}
         results = Recurrence.apply((plan.ops, stage, wanted, observers, extras.reach), *tapped, *weights)
         return dict(zip(wanted, results, strict=True))

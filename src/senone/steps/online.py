@@ -90,7 +90,7 @@ def _prepare(name: str, lang: Path, folders: list[Path], options: PrepareOptions
     if (conf / name).exists():
         copy(conf / name, conf / f"{name}.bak")
     write_config(conf / name, settings)
-    Model(Layout(out), {}).parts.acoustics(decoding=True)  # refuses features that don't fit the model
+    Model(Layout(out), {}).parts.acoustics(decoding=False)  # refuses features that don't fit the model
 
 
 def prepare_nnet2(lang: Path, extractor: Path, src: Path, dir: Path | None = None, *, options: PrepareOptions) -> None:

@@ -99,7 +99,7 @@ class ChainTrainer:
             network, has_bfloat16(device) if options.bfloat16 is None else options.bfloat16, device
         )
         self.on_gpu = device == "cuda"
-        self.share_size = options.minibatch_size if self.on_gpu else WIDTH * (1 + (options.minibatch_size >= 8 * WIDTH))
+        self.share_size = options.minibatch_size if self.on_gpu else WIDTH * (1 + (options.minibatch_size >= 4 * WIDTH))
         self._loss = ChainLoss(
             examples.denominator, options.leaky_hmm_coefficient, options.xent_regularize, options.output_l2
         )
