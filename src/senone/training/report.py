@@ -110,14 +110,14 @@ class Report:
         message.set_content(self.text())
         message.add_attachment(self.html(), "html", filename=REPORT)
         user, password = (os.environ.get(f"SENONE_SMTP_{name}", "") for name in ("USER", "PASSWORD"))
+        host, _, port = server.partition(":")
         try:
-            with smtplib.SMTP(server, timeout=_MAIL_SECONDS) as session:
-                session.ehlo()
-                if user or session.has_extn("starttls"):  # a password never travels in the clear
-                    session._host = server.rpartition(":")[0] or server  # type: ignore[attr-defined]
-                    session.starttls(context=ssl.create_default_context())
+            with smtplib.SMTP(host, int(port or 0), timeout=_MAIL_SECONDS) as connection:
+                connection.ehlo()
+                if user or connection.has_extn("starttls"):  # a password never travels in the clear
+                    connection.starttls(context=ssl.create_default_context())
                 if user:
-                    session.login(user, password)
-                session.send_message(message)
-        except OSError as error:
+                    connection.login(user, password)
+                connection.send_message(message)
+        except (OSError, OverflowError) as error:
             log.warning("the report could not be mailed through %s: %s", server, error)
