@@ -20,6 +20,7 @@ from support import cut, refusal, senone
 import senone as package
 from senone import vosk
 from senone.corpus.reading import read_corpus
+from senone.gmm.ivectors import IvectorStream
 from senone.nnet.inference import NetworkStream
 from senone.recognize.calibration import CONFIG, Calibration
 from senone.recognize.model import transcripts
@@ -249,3 +250,12 @@ def test_results_have_the_shapes_of_vosks_own(chain_model, vosk_model, talk, wor
 
     theirs.SetLogLevel(-1)
     assert shapes(vosk, vosk_model) == shapes(theirs, theirs.Model(str(chain_model)))
+
+
+def test_adaptation_fades_after_a_minute(model, talk, monkeypatch):
+    kept, stream = [], model.stream(RATE)
+    monkeypatch.setattr(IvectorStream, "forget", lambda self, frames: kept.append(frames))
+    stream.push(np.resize(talk, 55 * RATE))
+    assert not kept
+    stream.push(np.resize(talk, 15 * RATE))
+    assert kept and kept == pytest.approx([6000] * len(kept))

@@ -32,7 +32,7 @@ class _Waiting(NamedTuple):
 
 
 class BatchedAcoustics(NetworkAcoustics):
-    """Its scores are those of the same mode on the processor, where live streams stay."""
+    """Its scores are those of the same mode on the processor, except that i-vectors don't fade after a minute."""
 
     def __init__(self, scoring: NetworkScoring, setup: OnlineSetup, silence: Silence | None, device: str):
         super().__init__(scoring, setup, silence=silence)

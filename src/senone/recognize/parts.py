@@ -85,7 +85,7 @@ class Parts:
         setup = layout.online_setup()
         setup, silence = (setup, self._silence()) if decoding else (replace(setup, silence=SilenceWeighting()), None)
         if (scoring := self.scoring()).options.device == "cpu":
-            return NetworkAcoustics(scoring, setup, silence=silence)
+            return NetworkAcoustics(scoring, setup, silence=silence, memory=_MEMORY_SECONDS if decoding else np.inf)
         require_extra("train", "--device cuda", "torch")
         from senone.recognize.batched_acoustics import BatchedAcoustics
 
