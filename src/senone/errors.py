@@ -1,6 +1,6 @@
 """Errors that the user can act on. The command line prints them as one message."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from os import PathLike
 
@@ -18,6 +18,14 @@ class UtteranceError(SenoneError):
     """One utterance can't be used. Work on a corpus lists it and goes on."""
 
 
+OnFault = Callable[[SenoneError], None]
+"""What a reader does about a bad line. If this returns, the line is left out and reading goes on."""
+
+
+def stop(fault: SenoneError) -> None:
+    raise fault from None
+
+
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Stop, naming the extra to install, unless all of `modules` can be imported."""
     missing = [module for module in modules if find_spec(module) is None]
@@ -26,6 +34,11 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
             f"{purpose} needs {' and '.join(missing)}: install senone[{extra}], "
             f"for example with `pip install '.[{extra}]'` in senone's folder"
         )
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    """`1 word`, `2 words`; or with both forms given, `1 word is`, `2 words are`."""
+    return f"{count} {one if count == 1 else many or one + 's'}"
 
 
 def some(names: Iterable[object], most: int = 8) -> str:

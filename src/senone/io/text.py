@@ -1,29 +1,74 @@
 """Text files as people save them, and words as people type them."""
 
 import io
+import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
-from senone.errors import SenoneError
-from senone.io.files import open_input, open_output
+from senone.errors import OnFault, SenoneError, stop
+from senone.io.files import StrPath, open_input, open_output
+
+MEGABYTE = 1 << 20
+LONGEST_LINE = 16 * MEGABYTE
+HYPHEN, LINE_END = r"[-\u00ad\u2010]", r"[ \t]*+\r?\n[ \t]*+"
 
 # Curly apostrophes and typographic hyphens become plain ones; soft hyphens and zero-width marks go.
 _TYPOGRAPHY = str.maketrans("\u2019\u2018\u2010\u2011", "''--", "\u00ad\u200b\u2060\ufeff")
+_UNDECODED = re.compile(r"[\udc80-\udcff]")
+_HOLDS_NUL = "is not UTF-8 text (it holds NUL bytes, as UTF-16 does): save it as UTF-8"
+_FIRST_READ = 1 << 14
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, most_bytes: int | None = None, on_fault: OnFault = stop) -> Iterator[tuple[int, str]]:
     """Each line that isn't blank, stripped, with its number."""
     with open_input(path) as stream:
-        try:
-            for number, line in enumerate(io.TextIOWrapper(stream, "utf-8-sig"), 1):
-                if "\0" in line:
-                    raise SenoneError("is not UTF-8 text (it holds NUL bytes): save it as UTF-8", path, number)
-                if stripped := line.strip().lstrip("\ufeff"):
-                    yield number, stripped
-        except UnicodeDecodeError as error:
-            near = error.object[max(0, error.start - 20) : error.end + 20]
-            raise SenoneError(f"is not UTF-8 text (near {near!r}): save it as UTF-8", path) from None
+        source = io.BytesIO(_checked_size(stream.read(most_bytes + 1), most_bytes, path)) if most_bytes else stream
+        lines = io.TextIOWrapper(source, "utf-8-sig", "surrogateescape")
+        for number, line in enumerate(iter(partial(lines.readline, LONGEST_LINE + 1), ""), 1):
+            if "\0" in line:
+                raise SenoneError(_HOLDS_NUL, path, number)
+            if len(line) > LONGEST_LINE:
+                raise SenoneError(f"the line is longer than the limit of {LONGEST_LINE:,} characters", path, number)
+            if not line.isascii() and (stray := _UNDECODED.search(line)):
+                on_fault(_not_utf8(stray, path, number))
+            elif stripped := line.strip().lstrip("\ufeff"):
+                yield number, stripped
+
+
+def read_small(path: StrPath, most_bytes: int) -> bytes:
+    """With few calls to the system, as a corpus may have a million such files."""
+    try:
+        with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
+            parts, size = [], 0
+            while size <= most_bytes and (part := stream.read(max(size, _FIRST_READ))):
+                parts.append(part)
+                size += len(part)
+    except OSError as error:
+        raise SenoneError(os.strerror(error.errno or 0).lower(), path) from None
+    return _checked_size(b"".join(parts), most_bytes, path)
+
+
+def read_text(path: StrPath, most_bytes: int) -> str:
+    text = read_small(path, most_bytes).decode(errors="surrogateescape").removeprefix("\ufeff")
+    if "\0" in text:
+        raise SenoneError(_HOLDS_NUL, path)
+    if not text.isascii() and (stray := _UNDECODED.search(text)):
+        raise _not_utf8(stray, path, text.count("\n", 0, stray.start()) + 1)
+    return text
+
+
+def _checked_size(content: bytes, most: int, path: StrPath) -> bytes:
+    if len(content) > most:
+        raise SenoneError(f"is larger than the limit of {most // MEGABYTE} MB for this kind of file", path)
+    return content
+
+
+def _not_utf8(stray: re.Match[str], path: StrPath, number: int) -> SenoneError:
+    near = stray.string[max(0, stray.start() - 20) : stray.end() + 20].strip().encode(errors="surrogateescape")
+    return SenoneError(f"is not UTF-8 text (near {near!r}): save it as UTF-8", path, number)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
@@ -36,19 +81,28 @@ def split_words(text: str) -> list[str]:
     return (text if text.isascii() else unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)).split()
 
 
-def read_keyed(path: Path, same_twice: bool = False) -> dict[str, tuple[int, str]]:
-    """A file of `key rest-of-line`, as key -> (line number, rest).
+def keyed_lines(path: Path, on_fault: OnFault = stop, same_twice: bool = False) -> Iterator[tuple[int, str, str]]:
+    """The number, key and rest of each line of `key rest-of-line`.
 
-    A repeated key is an error, unless `same_twice` allows it for a line that is repeated whole.
+    A repeated key is a fault, unless `same_twice` allows it for a line that is repeated whole.
     """
-    entries: dict[str, tuple[int, str]] = {}
-    for number, line in read_lines(path):
-        key, *rest = line.split(None, 1)
-        key = unicodedata.normalize("NFC", key)
-        if key in entries and not (same_twice and entries[key][1] == "".join(rest)):
-            raise SenoneError(f"{key!r} is also on line {entries[key][0]}: ids must be unique", path, number)
-        entries[key] = number, "".join(rest)
-    return entries
+    firsts: dict[str, int] = {}
+    rests: dict[str, str] = {}
+    for number, line in read_lines(path, on_fault=on_fault):
+        fields = line.split(None, 1)
+        key, rest = fields[0], fields[1] if len(fields) > 1 else ""
+        if not key.isascii():
+            key = unicodedata.normalize("NFC", key)
+        is_same = same_twice and rests.setdefault(key, rest) == rest
+        if (first := firsts.setdefault(key, number)) == number:
+            yield number, key, rest
+        elif not is_same:
+            on_fault(SenoneError(f"{key[:100]!r} is also on line {first}: ids must be unique", path, number))
+
+
+def read_keyed(path: Path, same_twice: bool = False) -> dict[str, tuple[int, str]]:
+    """Those lines as key -> (line number, rest)."""
+    return {key: (number, rest) for number, key, rest in keyed_lines(path, same_twice=same_twice)}
 
 
 def read_integers(path: Path) -> list[list[int]]:
