@@ -5,11 +5,11 @@ This knows no lexicon. `Vocabulary.readings` fits its forms to one, and leaves o
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from senone.io.text import split_words
+from senone.io.text import HYPHEN, LINE_END, split_words
 from senone.lang import abbreviations as short
 from senone.lang import numerals
 from senone.lang.numerals import MONTHS, NUMBER, SCALES, Ways, either, then
@@ -17,12 +17,14 @@ from senone.lang.numerals import MONTHS, NUMBER, SCALES, Ways, either, then
 Form = tuple[tuple[str, ...], float]
 
 _LONGEST = 120  # a longer token is read in slices, in one way only, so that time grows no faster than length
-_TOKEN = re.compile(r"\S+")
+_NOTE = r"(?:\[[^\[\]]{1,200}+\]|<[^\W\d_][^<>]{0,200}+>)(?!\w)"
+_TOKEN = re.compile(rf"(?=\S)(?:{_NOTE})?\S*+(?:(?<=[^\W\d_]{HYPHEN}){LINE_END}(?![A-Z][a-z])(?=[^\W\d_])\S++)*+")
+_BREAK = re.compile(HYPHEN + LINE_END)
 _GLUE = re.compile(
     r"(?<=[^-.\u2014\u2015\u2026])(?:[\u2014\u2015\u2026]|--|\.\.\.)[-.\u2014\u2015\u2026]{0,8}(?=\W{0,2}\w)"
 )
 _STYLE = re.compile(r"</?(?:[biu]|em|strong)>")  # as in subtitles
-_MARKER = re.compile(rf"(?!{_STYLE.pattern}.)<.+>|\[.+\]")
+_MARKER = re.compile(rf"(?!{_STYLE.pattern}.)<.+>|\[.+\]", re.DOTALL)
 _AROUND_MARKERS = '.,;:!?"\u201c\u201d\u2014\u2026'
 _ODD_APOSTROPHE = re.compile(r"(?<=[A-Za-z])[`\u00b4\u02bc](?=[A-Za-z])")
 _SIGNS = re.escape("".join(short.SIGNS) + "".join(short.CURRENCIES))
@@ -60,7 +62,10 @@ def marker_in(token: str) -> str:
 
 
 def token_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Tokens end at white space, and after a long dash or an ellipsis that glues two words together."""
+    """Tokens end at white space, and after a long dash or an ellipsis that glues two words together.
+
+    A note such as `[crowd laughing]` is one token, and so is a word that is hyphenated across a line's end.
+    """
     for token in _TOKEN.finditer(text):
         start, end = token.span()
         if not (token[0].isalnum() or is_marker(token[0])):
@@ -69,12 +74,24 @@ def token_spans(text: str) -> Iterator[tuple[int, int]]:
         yield start, end
 
 
-def written_tokens(text: str) -> list[Written]:
-    spans = list(token_spans(text))
-    tokens = ["", *(_normal(text[start:end]) for start, end in spans), ""]
+def on_one_line(token: str, hyphen: str = "") -> str:
+    """`hyphen` takes the place of one at a line's end."""
+    return token if token.isalnum() else " ".join(_BREAK.sub(hyphen, token).split())
+
+
+def closed_up(text: str) -> str:
+    """With no white space inside a token."""
+    if "[" not in text and "<" not in text and "\n" not in text:
+        return text
+    return " ".join(on_one_line(token).replace(" ", "") for token in _TOKEN.findall(text))
+
+
+def written_tokens(text: str, mended: Callable[[str], str] = on_one_line) -> list[Written]:
+    spans = [(mended(text[start:end]), start, end) for start, end in token_spans(text)]
+    tokens = ["", *(_normal(token.replace(" ", "")) for token, _, _ in spans), ""]
     has_case = not text.isupper()
     written = []
-    for (start, end), before, token, after in zip(spans, tokens, tokens[1:], tokens[2:], strict=False):
+    for span, before, token, after in zip(spans, tokens, tokens[1:], tokens[2:], strict=False):
         if marker := marker_in(token):
             ways = {marker.lower(): 1.0}
         elif len(token) > _LONGEST:
@@ -83,7 +100,7 @@ def written_tokens(text: str) -> list[Written]:
         else:
             ways = _in_context(before[-_LONGEST:], token, after[:_LONGEST], has_case)
         forms = [(tuple(words.split()), p) for words, p in ways.items() if words.strip()]
-        written.append(Written(text[start:end], start, end, forms))
+        written.append(Written(*span, forms))
     return written
 
 

@@ -30,7 +30,7 @@ def ctm_lines(utterance: Utterance, items: Sequence[Word | Phone]) -> list[str]:
 
 
 def ctm_rows(place: str, items: Sequence[Word | Phone]) -> list[str]:
-    lines = [f"{place} {item.start:.3f} {item.end - item.start:.3f} {item.text}" for item in items]
+    lines = [f"{place} {item.start:.3f} {item.end - item.start:.3f} {item.text.replace(' ', '_')}" for item in items]
     confidences = (getattr(item, "confidence", None) for item in items)
     return [line if sure is None else f"{line} {sure:.3f}" for line, sure in zip(lines, confidences, strict=True)]
 
