@@ -15,7 +15,8 @@ from senone.lang.dictionary import Dictionary
 from senone.lang.g2p import G2p
 from senone.lang.g2p_training import train_g2p
 from senone.lang.kneser_ney import estimate
-from senone.lang.lexicon import Pronunciation, letter_lexicon
+from senone.lang.letters import letter_lexicon
+from senone.lang.lexicon import Pronunciation
 from senone.lang.new_words import Guesser
 from senone.lang.ngram_trie import STEP, NgramTrie
 from senone.lang.numerals import NUMBER_WORDS

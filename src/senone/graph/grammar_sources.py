@@ -39,7 +39,7 @@ def trigram_of(source: Text | Iterable[str], vocabulary: Vocabulary, more_words:
         raise SenoneError("the language model's text has no word that is in the lexicon", path)
     listed = [SENTENCE_START, SENTENCE_END, *(vocabulary.words[label] for label in sorted(labels))]
     words = ModelWords(listed, unknown_word=vocabulary.words[vocabulary.unknown])
-    words.is_english = vocabulary.is_english  # which a part of the lexicon can't tell
+    words.is_english, words.has_dotless_i = vocabulary.is_english, vocabulary.has_dotless_i  # a part can't tell
     model = estimate_numbered(text.sentences(words), _ORDER, listed)
     if path and unknown:
         commonest = some(word for word, _ in unknown.most_common())

@@ -56,7 +56,7 @@ class Lang:
         """
         if entries := self.entries_of(word):
             return sorted(((entry.phones, entry.probability) for entry in entries), key=lambda found: -found[1])
-        return self.g2p.likely(word) if self.g2p and self.g2p.can_read(word) else []
+        return self.g2p.likely(self.vocabulary.lower(word)) if self.g2p and self.g2p.can_read(word) else []
 
     def entries_of(self, word: str) -> list[Pronunciation]:
         """What the lexicon has for `word`, in any case, with the chances of pauses where those were learnt."""

@@ -1,6 +1,5 @@
 """The words of a language model: read from a list, gathered from texts and models, and matched between them."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,10 +14,9 @@ from senone.lang.lexicon import read_lexicon
 from senone.lang.ngram import NgramModel
 from senone.lang.spoken import token_spans
 from senone.lang.symbols import SENTENCE_END, SENTENCE_START, SymbolTable, is_reserved
-from senone.lang.vocabulary import Vocabulary, plain_words, strip_punctuation
+from senone.lang.vocabulary import Vocabulary, bare_words
+from senone.lang.writing import has_dotless_i, lowered
 from senone.runtime.progress import log
-
-_NOT_OF_A_WORD = re.compile(r"[^\w']+")
 
 
 class ModelWords(Vocabulary):
@@ -56,12 +54,11 @@ class ModelWords(Vocabulary):
         if self.exact:
             return self.with_words(sorted(counts))
         cases: dict[str, Counter[str]] = {}
+        dotless_i = has_dotless_i("".join(counts))
         for token, count in counts.items():
             if self.unknown in self.spell(token):
-                parts = [strip_punctuation(part) for part in (token, *_NOT_OF_A_WORD.split(token))]
-                for word in plain_words(" ".join(token[start:end] for start, end in token_spans(token))):
-                    written = next((part for part in parts if part.casefold() == word), word)
-                    cases.setdefault(word, Counter())[written] += count
+                for word in bare_words(" ".join(token[start:end] for start, end in token_spans(token))):
+                    cases.setdefault(lowered(word, dotless_i), Counter())[word] += count
         return self.with_words(sorted(max((n, word) for word, n in forms.items())[1] for forms in cases.values()))
 
 

@@ -54,11 +54,12 @@ class Guesser:
             dict[str, list[Pronunciation]](),
         )
         for written, _ in missing.most_common():
-            word = written.upper() if in_capitals else written.lower()
-            word = word if word.casefold() == written.casefold() else written  # Turkish has a dotless i
-            if word.casefold() not in new and self.g2p.can_read(word):
-                said = self._guess(self.g2p, written)
-                new[word.casefold()] = [Pronunciation(word, phones, round(p, 2), pauses) for phones, p in said.items()]
+            word = key = self._vocabulary.lower(written)
+            if in_capitals and self._vocabulary.lower(key.upper()) == key:  # which ß and Turkish's i do not survive
+                word = key.upper()
+            if key not in new and self.g2p.can_read(word):
+                said = self._guess(self.g2p, written if self._vocabulary.is_english else key)
+                new[key] = [Pronunciation(word, phones, round(p, 2), pauses) for phones, p in said.items()]
         added = [entry for found in new.values() for entry in found]
         dictionary = replace(self.dictionary, pronunciations=[*entries, *added])
         return Guesser(dictionary, self.g2p, (*self.guesses, *added)) if added else self

@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from senone.io.text import split_words
 from senone.lang.numerals import NUMBER_WORDS
-from senone.lang.spoken import Form, Written, is_marker, marker_in, token_spans, written_tokens
+from senone.lang.spoken import Form, Written, closed_up, is_marker, marker_in, on_one_line, token_spans, written_tokens
 from senone.lang.symbols import SENTENCE_END, SENTENCE_START, SymbolTable, is_reserved
+from senone.lang.writing import as_spelled, has_dotless_i, lowered, with_spaces, without_optional_marks, word_ends
 
 _JOINERS = re.compile(r"[-/_\u2012-\u2015\u2026,;:]+|\.{2,}")
 _DASHES = re.compile(r"[-\u2012-\u2015]")
@@ -32,10 +34,17 @@ def strip_punctuation(token: str, keep: str = "") -> str:
     return token.strip("".join(marks))
 
 
+def bare_words(text: str) -> list[str]:
+    """The words of `text` without punctuation, hyphens or stress marks."""
+    tokens = split_words(with_spaces(as_spelled(closed_up(text))))
+    parts = (part for token in tokens for part in ([token] if is_marker(token) else _DASHES.split(token)))
+    return [word for part in parts if (word := strip_punctuation(part))]
+
+
 def plain_words(text: str) -> list[str]:
-    """The words of `text` without case, punctuation or hyphens: what is compared in scoring."""
-    parts = (part for token in split_words(text) for part in ([token] if is_marker(token) else _DASHES.split(token)))
-    return [word for part in parts if (word := strip_punctuation(part).casefold())]
+    """Without case either: what is compared in scoring."""
+    dotless_i = has_dotless_i(text)
+    return [lowered(word, dotless_i).casefold() for word in bare_words(text)]
 
 
 class Vocabulary:
@@ -45,13 +54,26 @@ class Vocabulary:
     @cached_property
     def _folded(self) -> dict[str, int]:
         """Where words differ only in case, the last in the table wins: the lower-case one, if it is sorted."""
-        return {"".join(split_words(word)).casefold(): number for word, number in self.words.ids.items()}
+        keys = {self.lower("".join(split_words(word))): number for word, number in self.words.ids.items()}
+        folded = {key.casefold(): number for key, number in keys.items() if not key.isascii()}
+        return folded | keys  # in this order, as Maße and Masse fold alike
+
+    @cached_property
+    def _unmarked(self) -> dict[str, int]:
+        return {without_optional_marks(key): number for key, number in self._folded.items() if not key.isascii()}
+
+    @cached_property
+    def has_dotless_i(self) -> bool:
+        return has_dotless_i("".join(self.words.ids))
+
+    def lower(self, word: str) -> str:
+        return lowered(word, self.has_dotless_i and not is_marker(word))
 
     def find(self, word: str) -> int | None:
         """The number of `word` as written or, failing that, in another case."""
         if is_reserved(word):
             return None
-        return self.words.ids.get(word) or self._folded.get(word.casefold())
+        return self.words.ids.get(word) or self._folded.get(key := self.lower(word)) or self._folded.get(key.casefold())
 
     @cached_property
     def is_english(self) -> bool:
@@ -64,7 +86,7 @@ class Vocabulary:
         A token that the lexicon has as it stands keeps that form. If the lexicon is not English, there is no other.
         """
         readings = []
-        for token in written_tokens(text) if self.is_english else _unread(text):
+        for token in written_tokens(text, self._mended) if self.is_english else self._unread(text):
             own = self._spell(token.text)
             forms: dict[tuple[str, ...], float] = {}
             is_plain = len(token.forms) == 1 and [*token.forms[0][0]] == plain_words(token.text)
@@ -79,9 +101,9 @@ class Vocabulary:
 
     def spellings(self, text: str) -> list[tuple[str, tuple[str, ...]]]:
         """Each token that is spoken, with its likeliest words. Those that the lexicon lacks stay as written."""
-        spelled = [(text[start:end], self._spell(text[start:end])) for start, end in token_spans(text)]
+        spelled = [(token.text, self._spell(token.text)) for token in self._unread(text)]
         if not all(self._has_all(words) for _, words in spelled) and self.is_english:
-            tokens = written_tokens(text)
+            tokens = written_tokens(text, self._mended)
             spelled = [
                 (written, self._likeliest(words, token.forms, after_price=n > 0 and _is_price(spelled[n - 1][0])))
                 for n, ((written, words), token) in enumerate(zip(spelled, tokens, strict=True))
@@ -100,11 +122,33 @@ class Vocabulary:
         """The tokens that became the unknown word without being written as it."""
         return [t.written for t in tokens if self.unknown in t.words and self.find(t.written) != self.unknown]
 
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        if text.isascii() or self.is_english:
+            return list(token_spans(text))
+        spans: list[tuple[int, int]] = []
+        for start, end in token_spans(text):
+            ends = [end - start] if marker_in(text[start:end]) else word_ends(text[start:end], self._is_word)
+            spans += pairwise([start, *(start + at for at in ends)])
+        return spans
+
+    def _unread(self, text: str) -> list[Written]:
+        return [Written(self._mended(text[start:end]), start, end, []) for start, end in self._spans(text)]
+
+    def _mended(self, token: str) -> str:
+        """A hyphen at a line's end goes, unless the lexicon knows the word only with it, or only its parts."""
+        joined = on_one_line(token)
+        if "\n" not in token or self._has_all(self._spell(joined)):
+            return joined
+        return hyphenated if self._has_all(self._spell(hyphenated := on_one_line(token, "-"))) else joined
+
+    def _is_word(self, written: str) -> int | None:
+        return self.find(strip_punctuation("".join(split_words(written))))
+
     def _has_all(self, words: tuple[str, ...]) -> bool:
         return all(map(self.find, words))
 
     def _as_listed(self, words: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(self.words[number] if (number := self.find(word)) else word.lower() for word in words)
+        return tuple(self.words[number] if (number := self.find(word)) else self.lower(word) for word in words)
 
     def _is_unread(self, token: Written) -> bool:
         return not self.is_english or is_marker(token.text)
@@ -125,20 +169,20 @@ class Vocabulary:
             return ()
         if self.find(token):
             return (token,)
-        bare = strip_punctuation(token)
+        if self.find(bare := strip_punctuation(token)) is None:  # a lexicon may have stress marks too
+            bare = strip_punctuation(token := as_spelled(token))
         if not bare:
             return ()
         for form in (strip_punctuation(token, keep="'."), strip_punctuation(token, keep="'"), bare):
             if self.find(form):
                 return (form,)
+        key = self.lower(bare)
+        if not key.isascii() and (number := self.find(without_optional_marks(key)) or self._unmarked.get(key)):
+            return (self.words[number],)
         parts = [bare] if is_marker(bare) else _JOINERS.split(bare)
         if len(parts) == 1 and all(len(letter) == 1 and letter.isalpha() for letter in bare.split(".")):
             parts = bare.split(".")
         return tuple(word for part in parts for word in self._spell(part)) if len(parts) > 1 else (bare,)
-
-
-def _unread(text: str) -> list[Written]:
-    return [Written(text[start:end], start, end, []) for start, end in token_spans(text)]
 
 
 def _is_price(token: str) -> bool:

@@ -58,7 +58,7 @@ class Speller:
     def __init__(self, lang: Lang, extra: Sequence[Pronunciation] = ()):
         self._lang, self._extra, self._vocabulary = lang, dict[str, list[Pronunciation]](), lang.vocabulary
         for entry in extra:
-            self._extra.setdefault(entry.word.casefold(), []).append(entry)
+            self._extra.setdefault(lang.vocabulary.lower(entry.word), []).append(entry)
         if added := [word for word in self._extra if not lang.vocabulary.find(word)]:
             numbers = {word: number for number, word in enumerate(added, max(lang.words.ids.values()) + 1)}
             self._vocabulary = Vocabulary(SymbolTable(lang.words.ids | numbers), lang.vocabulary.unknown)
@@ -81,7 +81,7 @@ class Speller:
 
     def _look_up(self, word: str) -> Spoken:
         lang = self._lang
-        listed = self._extra.get(word.casefold()) or lang.entries_of(word)
+        listed = self._extra.get(lang.vocabulary.lower(word)) or lang.entries_of(word)
         entries = listed or [Pronunciation(word, *guess) for guess in lang.pronunciations_of(word)]
         if not (ways := tuple(map(self._way, entries or self._noises))):
             raise SenoneError(f"has no pronunciation of its unknown word, {self._noise}", lang.folder)
