@@ -1,35 +1,48 @@
 """How kernels are compiled: once, to a cache on disk, and free of the GIL so that threads share data."""
 
 from collections.abc import Callable
+from functools import update_wrapper
+from threading import RLock
 from typing import Any, TypeVar, cast
-
-from numba import njit
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_COMMON: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _REORDER = {"reassoc", "contract", "nsz"}
+_MAKING = RLock()
 
 
-class _Cache(FunctionCache):
-    """Loads machine code without first importing the whole compiler and SciPy, which takes half of a start."""
+class _Deferred:
+    """Stands in for a Numba function, so that a command that calls none never imports Numba."""
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]):
+        update_wrapper(self, function)
+        self.py_func, self._options, self._dispatcher = function, options, None
+
+    def _made(self) -> Any:
+        from senone.runtime.compiler import dispatcher_of
+
+        with _MAKING:
+            self._dispatcher = self._dispatcher or dispatcher_of(self.py_func, self._options)
+        return self._dispatcher
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        return (self._dispatcher or self._made())(*args, **named)
+
+    def __reduce__(self) -> str:
+        return self.py_func.__qualname__
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What a kernel that calls this one sees."""
+        return self._made()._numba_type_
 
 
 def _cached(function: Function, **options: Any) -> Function:
-    compiled = njit(**_COMMON, **options)(function)
-    compiled._cache = _Cache(function)
-    return cast(Function, compiled)
+    return cast(Function, _Deferred(function, options))
 
 
 def _inlined(function: Function, **options: Any) -> Function:
-    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_COMMON, **options)(function))
+    return _cached(function, no_cpython_wrapper=True, forceinline=True, **options)
 
 
 def kernel(function: Function) -> Function:

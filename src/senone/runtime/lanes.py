@@ -13,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from senone.runtime.jit import helper, lean_helper
 
@@ -103,29 +103,25 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
+def _emitter(instructions: Callable[..., Any]) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return instructions(builder, *(_widen(context, builder, *pair) for pair in pairs))
+
+    return emit
+
+
 def _operation(instructions: Callable[..., Any]) -> Any:
     """An intrinsic of two operands, lanes or numbers."""
-
-    def typer(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            pairs = zip(args, signature.args, strict=True)
-            return instructions(builder, *(_widen(context, builder, *pair) for pair in pairs))
-
-        return _lanes(left, right), emit
-
-    return intrinsic(typer)
+    return intrinsic(lambda _, left, right: (_lanes(left, right), _emitter(instructions)))
 
 
 def _define(python_operator: Any, instruction: str) -> None:
+    type_callable(python_operator)(lambda _: lambda left, right: _lanes if _lanes in (left, right) else None)
     # "contract" lets a product and a sum fuse into one instruction.
-    operation = _operation(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
-
-    @overload(python_operator, jit_options={"forceinline": True})
-    def _(left: Any, right: Any) -> Any:
-        def implementation(left: Any, right: Any) -> Any:
-            return operation(left, right)
-
-        return implementation if _lanes in (left, right) else None
+    emit = _emitter(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
+    for operands in ((_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)):
+        lower_builtin(python_operator, *operands)(emit)
 
 
 _define(operator.add, "fadd")
