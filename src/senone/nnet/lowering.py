@@ -142,4 +142,6 @@ def lower(
     ) as error:
         raise SenoneError(f"the network is damaged ({type(error).__name__}: {error})") from None
     first, last = lowerer.build.reach(list(refs.values()))
+    if (farthest := max(-first, last)) > _FARTHEST:
+        raise SenoneError(f"the network is damaged: it needs {farthest:.0f} frames of context")
     return Program(lowerer.build.ops, refs, (int(max(0, -first)), int(max(0, last))))
