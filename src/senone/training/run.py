@@ -21,12 +21,11 @@ from senone.hmm.topology import Topology
 from senone.io.files import digest, require_files
 from senone.io.text import write_lines
 from senone.lang.dictionary import Dictionary
-from senone.lang.lexicon import Pronunciation, letter_lexicon, read_lexicon
+from senone.lang.letters import spelled_lexicon
+from senone.lang.lexicon import Pronunciation, read_lexicon
 from senone.lang.lm_text import Text
-from senone.lang.new_words import Guesser, missing_words, report_guesses, vocabulary_of
+from senone.lang.new_words import Guesser, report_guesses
 from senone.lang.ngram import NgramModel
-from senone.lang.spoken import token_spans
-from senone.lang.vocabulary import plain_words
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers, pack
 from senone.training.dataset import Dataset, seed_of
@@ -39,6 +38,7 @@ FEWEST_SECONDS, FEWEST_UTTERANCES = 30, 5
 _HELD_OUT_SHARE, _MOST_HELD_OUT_SECONDS = 0.05, 600
 _RATE_SAMPLE = 50
 _MOST_GUESSED = 0.5  # a lexicon that lacks more of a text is not meant for it
+_MOST_UNSEEN = 0.05
 
 
 @dataclass
@@ -97,13 +97,7 @@ class Run:
     def _spelled_lexicon(self) -> list[Pronunciation]:
         log.info("there is no lexicon, so words are spelled by their letters")
         lines = [*self.texts.values(), *(self._text.tokens if self._text else ())]
-        listed = self._arpa.vocabulary if self._arpa else []
-        pieces = {line[start:end] for line in lines for start, end in token_spans(line)}
-        words = {word for piece in [*pieces, *listed] for word in plain_words(piece)}
-        spelled = {word for word in words if not any(map(str.isdigit, word))}
-        if (vocabulary := vocabulary_of(spelled)).is_english:  # then numerals are spelled as they are said
-            words = spelled | {word.casefold() for word in missing_words(vocabulary, Counter(lines))[0]}
-        return letter_lexicon(sorted(word for word in words if word[0] not in "<["))
+        return spelled_lexicon(lines, self._arpa.vocabulary if self._arpa else ())
 
     def _given_lexicon(self) -> Guesser:
         entries = read_lexicon(self.lexicon) if self.lexicon else self._spelled_lexicon()
@@ -230,10 +224,24 @@ class Run:
         topology = Topology.chain(self.lang.topology.hmms) if chain else self.lang.topology
         check_memory(Lang(self.graph_lang.folder), read_fst(self.grammar / "G.fst"), 2 if chain else 3, topology)
         speakers = len(self.data.speakers())
-        log.info("%d utterances by %d speakers, %.2f hours", len(self.data.items), speakers, self.sizes.hours)
+        who = f"{speakers} speakers" if speakers > 1 else "one speaker"
+        log.info("%d utterances by %s, %.2f hours", len(self.data.items), who, self.sizes.hours)
+
+    def _unseen_share(self) -> float:
+        """Of the held-out words, those that no other transcript has."""
+        held_out = {utterance.id for utterance in self.held_out}
+        seen = {word for item in self.data.items if item.id not in held_out for word in item.words}
+        unseen = [word not in seen for item in self.data.items if item.id in held_out for word in item.words]
+        return sum(unseen) / max(len(unseen), 1)
 
     def report(self, listing: Path) -> None:
         report_guesses(self.graph_guesser.guesses, self.workspace.folder.parent / "lang")
+        if not (self.lm or self.lm_text) and (share := self._unseen_share()) > _MOST_UNSEEN:
+            log.warning(
+                "this model recognises only the transcripts' words, and new speech will have about %.0f%% of others, "
+                "which the held-out WER leaves out. To transcribe, give --lm-text or --lm; aligning needs neither",
+                100 * share,
+            )
         listing.unlink(missing_ok=True)
         if self.skipped:
             write_lines(listing, (f"{name} {reason}" for name, reason in self.skipped.items()))
