@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from senone.corpus.data_dir import read_speakers
 from senone.errors import SenoneError
 from senone.io.files import copy, read_bytes, write_bytes
 from senone.io.text import read_keyed, read_lines, write_lines
@@ -57,6 +56,8 @@ class DataTables:
             if (folder / name).is_file()
         }
         if "utt2spk" not in tables:
+            from senone.corpus.data_dir import read_speakers  # which loads the audio libraries
+
             listed = next((tables[name] for name in ("segments", "wav.scp", "feats.scp") if name in tables), {})
             tables["utt2spk"] = read_speakers(folder) or {key: key for key in listed}
         if not tables["utt2spk"]:

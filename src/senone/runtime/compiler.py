@@ -7,9 +7,10 @@ from typing import Any
 
 from numba import types
 from numba.core.caching import FunctionCache
-from numba.core.registry import CPUDispatcher
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
 
+from senone.runtime import instructions
 from senone.runtime.progress import log
 
 _COMMON = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -45,3 +46,7 @@ def dispatcher_of(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     if not options.get("no_cpython_wrapper"):
         dispatcher._cache = _Cache(function)
     return dispatcher
+
+
+def instruction_type(name: str) -> Any:
+    return cpu_target.typing_context.resolve_value_type(getattr(instructions, name))

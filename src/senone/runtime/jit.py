@@ -37,6 +37,17 @@ class _Deferred:
         return self._made()._numba_type_
 
 
+class _Instruction:
+    def __init__(self, name: str):
+        self.name = name
+
+    @property
+    def _numba_type_(self) -> Any:
+        from senone.runtime.compiler import instruction_type
+
+        return instruction_type(self.name)
+
+
 def _cached(function: Function, **options: Any) -> Function:
     return cast(Function, _Deferred(function, options))
 
@@ -58,6 +69,11 @@ def summing_kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """A compiled function that only kernels call, and that is inlined into them."""
     return _inlined(function)
+
+
+def instruction(function: Function) -> Function:
+    """Declares one of `runtime/instructions.py`, which only kernels can call."""
+    return cast(Function, _Instruction(function.__name__))
 
 
 # Numba counts the references to every array that a function is given or slices, with atomic instructions. In an inner

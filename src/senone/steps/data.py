@@ -1,18 +1,16 @@
-"""Steps that copy, cut and mend data directories."""
+"""Steps that copy, cut and mend data directories. Loading NumPy would double their time, so only a few branches do."""
 
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from senone.corpus.data_dir import read_data_dir
 from senone.corpus.data_tables import DataTables
 from senone.corpus.splitting import split_speakers
 from senone.errors import SenoneError, some
 from senone.io.text import read_lines
 from senone.options import Numbers, Options
 from senone.runtime.progress import log
-from senone.training.dataset import Dataset, seed_of
 
 
 class SplitOptions(Options):
@@ -58,6 +56,8 @@ def _durations(tables: DataTables) -> dict[str, float]:
             return {key: float(value) for key, value in tables.tables["utt2dur"].items()}
         except ValueError as error:
             raise SenoneError(str(error), tables.source / "utt2dur") from None
+    from senone.corpus.data_dir import read_data_dir
+
     utterances = read_data_dir(tables.source).utterances
     found = {u.id: (u.recording.source.header()[1] if u.end is None else u.end) - u.start for u in utterances}
     if lacking := sorted(tables.speaker_of.keys() - found.keys()):
@@ -107,11 +107,15 @@ def _choose(tables: DataTables, count: int, options: SubsetOptions) -> list[str]
     if count > len(keys):
         raise SenoneError(f"has only {len(keys)} utterances, not {count}", tables.source)
     if options.speakers:
+        from senone.training.dataset import seed_of
+
         chosen: list[str] = []
         for name in sorted(speakers, key=seed_of):
             chosen += speakers[name] if len(chosen) < count else []
         return chosen
     if options.shortest:
+        from senone.training.dataset import Dataset
+
         stored = "feats.scp" in tables.tables
         lengths = (
             {item.id: item.num_frames for item in Dataset.read(tables.source).items} if stored else _durations(tables)
