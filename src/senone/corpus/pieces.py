@@ -26,7 +26,7 @@ class HeldAudio(AudioSource):
     def of(cls, audio: Audio) -> "HeldAudio":
         return cls(Location("samples"), audio)
 
-    def header(self) -> tuple[int, float]:
+    def header(self, thorough: bool = False) -> tuple[int, float]:
         return self.audio.rate, self.audio.duration
 
     def blocks(self, start: float = 0.0, end: float | None = None) -> Iterator[Audio]:

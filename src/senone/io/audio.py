@@ -4,39 +4,31 @@ import hashlib
 import io
 import os
 import re
+import stat
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
 import soxr
 
 from senone.errors import SenoneError, UtteranceError
-from senone.io.files import digest
+from senone.io import containers
+from senone.io.files import StrPath
+from senone.io.spool import Spool
 from senone.io.tables import Location
 
-SUFFIXES = frozenset(
-    [
-        ".wav",
-        ".wave",
-        ".flac",
-        ".mp3",
-        ".ogg",
-        ".oga",
-        ".opus",
-        ".sph",
-        ".nist",
-        ".aif",
-        ".aiff",
-        ".au",
-        ".caf",
-    ]
+SUFFIXES = containers.SUFFIXES | frozenset(
+    [".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".nist", ".aif", ".aiff", ".au", ".caf"]
 )
 FULL_SCALE = 32768
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
+MOST_HOURS = 100
 
 _BLOCK_SAMPLES = 1 << 18
 MOST_CHANNELS = 64
@@ -46,7 +38,13 @@ _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 _MP3_SIZE = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
 UNKNOWN_SIZE = 0x7F000000  # programs that write WAV to a pipe put a size above this in the header
 
-_last_pipe = threading.local()  # the segments of a recording come in a row, and share one run of its command
+_UNKNOWN_FRAMES = 1 << 62  # and libsndfile gives more than this for FLAC that was written so
+_TRUNCATED = "is truncated: it holds less audio than its header says"
+_HEAD_BYTES = 512
+_PLAIN_WAV = struct.Struct("<4s4x8sIHHI4xHH")
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+_last = threading.local()  # the segments of a recording come in a row, and share one run of its command or decoder
 
 
 class _Sound(soundfile.SoundFile):
@@ -97,8 +95,8 @@ class AudioSource:
     channel: int | None = field(default=None, kw_only=True)
 
     @classmethod
-    def file(cls, path: Path, channel: int | None = None) -> "AudioSource":
-        return cls(Location(str(path)), channel=channel)
+    def file(cls, path: StrPath, channel: int | None = None) -> "AudioSource":
+        return cls(Location(os.fspath(path)), channel=channel)
 
     def read(self, start: float = 0.0, end: float | None = None) -> Audio:
         """The audio between two times. An end past the recording's is clamped."""
@@ -124,16 +122,29 @@ class AudioSource:
                 if len(block) < _BLOCK_SAMPLES:
                     return
 
-    def header(self) -> tuple[int, float]:
-        """The sample rate and the duration."""
+    def header(self, thorough: bool = False) -> tuple[int, float]:
+        """The sample rate and the duration. Only a `thorough` look finds that a FLAC file was cut short."""
+        place = self.location
+        if not (self.channel or place.offset or place.is_pipe) and (plain := _plain_wav(place.source)):
+            return plain
         with self._open() as sound:
-            return sound.samplerate, sound.frames / sound.samplerate
+            mono(np.empty((0, sound.channels), np.float32), self.channel)
+            if not (frames := sound.frames):
+                raise SenoneError("holds no audio")
+            if frames > _UNKNOWN_FRAMES:
+                frames = sum(iter(lambda: len(sound.read(_BLOCK_SAMPLES, "int16")), 0))
+            elif thorough and sound.format == "FLAC":
+                try:
+                    sound.seek(frames - 1)
+                except soundfile.LibsndfileError:
+                    raise SenoneError(_TRUNCATED) from None
+            return sound.samplerate, frames / sound.samplerate
 
     def digest(self) -> str:
         """A hash of the stored audio; empty where there is none to read."""
         try:
-            stored = self._stored()
-            return digest(stored) if isinstance(stored, Path) else hashlib.sha256(stored).hexdigest()
+            with _opened(self._stored()) as stream:
+                return hashlib.file_digest(stream, "sha256").hexdigest()
         except (SenoneError, OSError):
             return ""
 
@@ -142,17 +153,21 @@ class AudioSource:
             return sound.read(count, "int16").astype(np.float32)
         return mono(sound.read(count, "float32", always_2d=True), self.channel)
 
-    def _stored(self) -> Path | bytes:
+    def _stored(self) -> str | Spool:
         location = self.location
         if location.is_pipe:
-            if getattr(_last_pipe, "source", None) is not self:
-                _last_pipe.content, _last_pipe.source = location.open().data, self
-            return _last_pipe.content
+            return self._kept("printed", location.printed())
         if location.offset:
             reader = location.open()
             _, size = reader.unpack("4sI")
-            return reader.data[location.offset : reader.position + size]
-        return Path(location.source)
+            return Spool([reader.data[location.offset : reader.position + size]])
+        return location.source
+
+    def _kept(self, kind: str, blocks: Iterator[bytes]) -> Spool:
+        source, spool = getattr(_last, kind, (None, None))
+        if source is not self or spool is None:
+            setattr(_last, kind, (self, spool := Spool(blocks)))
+        return spool
 
     @contextmanager
     def _open(self) -> Iterator[soundfile.SoundFile]:
@@ -161,18 +176,61 @@ class AudioSource:
         except SenoneError as error:
             raise UtteranceError(str(error)) from None
         try:
-            if isinstance(stored, Path) and not stored.is_file():
-                raise SenoneError("is a folder, not audio" if stored.is_dir() else "no such file")
-            with _Sound(os.fsencode(stored) if isinstance(stored, Path) else io.BytesIO(stored)) as sound:
-                if _is_truncated(sound, stored):
-                    raise SenoneError("is truncated: it holds less audio than its header says")
+            with _opened(stored) as stream:
+                head, size = stream.read(1 << 16), stream.seek(0, io.SEEK_END)
+                if not size:
+                    raise SenoneError("printed nothing" if self.location.is_pipe else "is empty")
+                if containers.STARTS.match(head):
+                    stream.seek(0)
+                    stored = self._kept("decoded", containers.decoded(stream))
+            if head.startswith(b"NIST") and b"shorten" in head[:1024]:
+                raise SenoneError("is SPHERE that is compressed by shorten: convert it with sph2pipe")
+            with _Sound(os.fsencode(stored) if isinstance(stored, str) else stored.open()) as sound:
+                if _is_truncated(sound, head, size):
+                    raise SenoneError(_TRUNCATED)
                 if not LOWEST_RATE <= sound.samplerate <= HIGHEST_RATE:
                     raise SenoneError(f"claims a sample rate of {sound.samplerate} Hz")
+                if sound.channels > MOST_CHANNELS:
+                    raise SenoneError(f"claims {sound.channels} channels, and the limit is {MOST_CHANNELS}")
+                if MOST_HOURS * 3600 * sound.samplerate < sound.frames < _UNKNOWN_FRAMES:
+                    raise SenoneError(f"claims to be longer than the limit of {MOST_HOURS} hours")
                 yield sound
         except soundfile.LibsndfileError as error:
             raise UtteranceError(f"can't be read as audio: {error.error_string}", str(self.location)) from None
+        except PermissionError:
+            raise UtteranceError("permission denied", str(self.location)) from None
         except SenoneError as error:
             raise UtteranceError(str(error), str(self.location)) from None
+
+
+def _opened(stored: str | Spool) -> Any:
+    if isinstance(stored, str) and not os.path.isfile(stored):  # noqa: PTH113 (a Path raises on a long name)
+        raise SenoneError("is a folder or a device, not audio" if os.path.exists(stored) else "no such file")  # noqa: PTH110
+    return Path(stored).open("rb") if isinstance(stored, str) else stored.open()
+
+
+def _plain_wav(path: str) -> tuple[int, float] | None:
+    """The rate and duration of a whole PCM file, in a tenth of libsndfile's time. All others are left to that."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        descriptor = os.open(path, _READ_ONLY)
+        try:
+            head = os.read(descriptor, _HEAD_BYTES)
+        finally:
+            os.close(descriptor)
+        riff, wave, size, coding, channels, rate, frame, bits = _PLAIN_WAV.unpack_from(head)
+        place = 20 + size
+        while (chunk := struct.unpack_from("<4sI", head, place))[0] == b"LIST":
+            place += 8 + chunk[1]
+    except (OSError, struct.error):
+        return None
+    is_plain = (riff, wave, coding, chunk[0]) == (b"RIFF", b"WAVEfmt ", 1, b"data") and size in (16, 18)
+    fits = bits in (8, 16, 24, 32) and 0 < channels <= 2 and 8 * frame == channels * bits
+    if is_plain and fits and frame <= chunk[1] <= status.st_size - place - 8 and 8000 <= rate <= HIGHEST_RATE:
+        return rate, chunk[1] // frame / rate
+    return None
 
 
 def checked_rate(rate: float) -> int:
@@ -182,15 +240,13 @@ def checked_rate(rate: float) -> int:
     return int(rate)
 
 
-def _is_truncated(sound: soundfile.SoundFile, stored: Path | bytes) -> bool:
+def _is_truncated(sound: soundfile.SoundFile, head: bytes, size: int) -> bool:
     """libsndfile reads what there is of a file that was cut short, and says so at most in its log."""
     if sound.format == "OGG":
         return all(sign in sound.extra_info for sign in ("lacks an end-of-stream bit", "Junk after the last page"))
     if sound.format not in ("NIST", "MP3"):
         short = _SHORT_DATA.search(sound.extra_info)
         return bool(short and int(short[2]) + 1 < int(short[1]) < UNKNOWN_SIZE)
-    with stored.open("rb") if isinstance(stored, Path) else io.BytesIO(stored) as stream:
-        head, size = stream.read(1 << 16), stream.seek(0, io.SEEK_END)
     if sound.format == "NIST":
         return any(int(count) > sound.frames for count in _SPHERE_COUNT.findall(head[:1024]))
     return any(int.from_bytes(count) > 1.01 * size for count in _MP3_SIZE.findall(head)[:1])

@@ -11,12 +11,13 @@ import numpy as np
 from senone.io.audio import Audio, AudioSource
 from senone.io.tables import Location
 
-_NUMBER = r"0*[1-9]\d*\.?\d*|0*\.0*[1-9]\d*"
-_FILE = r"""(?:[^\s'"|&;<>$`\\*?()\[\]{}~]|'[^']*'|"'")+"""
+_NUMBER = r"0*+[1-9]\d*+\.?\d*+|0*+\.0*+[1-9]\d*+"
+_FILE = r"""(?:[^\s'"|&;<>$`\\*?()\[\]{}~]|'[^']*'|"'")++"""
 _SOX = re.compile(
-    rf"(?P<earlier>.*\|)?\s*sox (?:--vol (?P<volume>{_NUMBER}) )?(?:-t wav )?(?P<file>{_FILE}) -t wav -"
+    rf"(?P<earlier>.*\|)?\s*+sox (?:--vol (?P<volume>{_NUMBER}) )?(?:-t wav )?(?P<file>{_FILE}) -t wav -"
     rf"(?: speed (?P<speed>{_NUMBER}))? *\|"
 )
+_LONGEST_ENTRY = 10_000  # a longer one is just run
 _ARCHIVE_ENTRY = re.compile(rf"wav-copy ({_FILE}) - *\|")
 
 
@@ -28,7 +29,7 @@ class Effects(NamedTuple):
     def peeled(cls, place: str) -> tuple[str, "Effects"]:
         """What is left of an entry without the changes at its end, and those."""
         speed = volume = 1.0
-        while (found := _SOX.fullmatch(place)) and (found["volume"] or found["speed"]):
+        while len(place) < _LONGEST_ENTRY and (found := _SOX.fullmatch(place)) and (found["volume"] or found["speed"]):
             if bool(found["earlier"]) != (found["file"] == "-"):
                 break
             speed, volume = speed * float(found["speed"] or 1), volume * float(found["volume"] or 1)
@@ -60,8 +61,8 @@ class AlteredSource(AudioSource):
         for block in AudioSource.blocks(self, start * speed, end and end * speed):
             yield Audio(block.samples * np.float32(volume), round(block.rate * speed))
 
-    def header(self) -> tuple[int, float]:
-        rate, duration = AudioSource.header(self)
+    def header(self, thorough: bool = False) -> tuple[int, float]:
+        rate, duration = AudioSource.header(self, thorough)
         return rate, duration / self.effects.speed
 
     def digest(self) -> str:

@@ -13,13 +13,17 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from senone.errors import SenoneError
-from senone.io.files import StrPath, open_output, read_bytes, run_pipe
+from senone.io.files import StrPath, open_output, read_bytes
 from senone.io.kaldi import Buffer, Reader, Writer
+from senone.io.spool import limited, printed_by
 from senone.io.text import read_keyed, write_lines
 
 T = TypeVar("T")
 
-_LOCATION = re.compile(r"(?P<source>.+?)(?::(?P<offset>\d+))?(?:\[(?P<ranges>(?:\d+:\d+|:)?(?:,\d*:\d*)?)\])?")
+_BOUNDS = r"\d{0,18}:\d{0,18}"
+_LOCATION = re.compile(
+    rf"(?P<source>.+?)(?::(?P<offset>\d{{1,18}}))?(?:\[(?P<ranges>(?:{_BOUNDS})?(?:,{_BOUNDS})?)\])?"
+)
 
 
 class Location(NamedTuple):
@@ -31,7 +35,9 @@ class Location(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Location":
-        match = _LOCATION.fullmatch(text.strip())
+        if (text := text.strip()) and ":" not in text:
+            return cls(text)
+        match = _LOCATION.fullmatch(text)
         if match is None:
             raise SenoneError("a list names an id with no location")
         return cls(match["source"], int(match["offset"] or 0), match["ranges"])
@@ -44,8 +50,11 @@ class Location(NamedTuple):
     def is_pipe(self) -> bool:
         return self.source.endswith("|")
 
+    def printed(self) -> Iterator[bytes]:
+        return printed_by(self.source[:-1])
+
     def open(self) -> Reader:
-        data = run_pipe(self.source[:-1]) if self.is_pipe else contents(self.source)
+        data = b"".join(limited(self.printed())) if self.is_pipe else contents(self.source)
         return Reader(data, self.source, self.offset)
 
     def cut(self, matrix: np.ndarray) -> np.ndarray:
