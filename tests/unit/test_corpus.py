@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from support import write, write_audio
 
@@ -5,6 +7,7 @@ from senone.corpus.reading import read_corpus, read_inputs
 from senone.corpus.splitting import split_speakers
 from senone.corpus.textgrid import read_textgrid, write_textgrid
 from senone.errors import SenoneError
+from senone.recognize.formats import output_path
 
 SHORT_GRID = """File type = "ooTextFile"
 Object class = "TextGrid"
@@ -90,11 +93,31 @@ def test_a_bad_segment_names_its_line(tmp_path, line):
         read_corpus(tmp_path)
 
 
-def test_two_files_with_one_id_are_both_named(tmp_path):
-    files = [write_audio(tmp_path / speaker / "001.wav") for speaker in "ab"]
+def test_a_name_that_several_folders_have_is_told_apart_by_them(tmp_path):
+    files = [write_audio(tmp_path / name) for name in ("a/1.wav", "a/2.wav", "b/c/1.flac")]
+    for path in [*files, tmp_path / "b/c/2.wav", write(tmp_path / "videos/2.mp4", ""), tmp_path / "out/1.wav"]:
+        write(path.with_suffix(".lab"), "x")
+    corpus = read_corpus(tmp_path)
+    assert summary(corpus) == [("2", "a", "x"), ("a-1", "a", "x"), ("b-c-1", "b-c", "x"), ("videos-2", "videos", "x")]
+    assert corpus.skipped == {"b-c-2": "has no audio"}
+    for inputs in ([tmp_path], files, [tmp_path / "a", tmp_path / "b"]):
+        places = {u.id: str(output_path(Path(), u.recording, ".x")) for u in read_inputs(inputs).utterances}
+        assert (
+            places.items() >= {"2": "a/2.x" if len(inputs) == 1 else "2.x", "a-1": "a/1.x", "b-c-1": "b/c/1.x"}.items()
+        )
+
+
+@pytest.mark.parametrize("names", [("a/1.flac", "a/1.wav"), ("a-1.wav", "a/1.wav", "b/1.wav"), ("a b.wav", "a_b.wav")])
+def test_two_files_with_one_id_are_both_named(tmp_path, names):
+    files = [write_audio(tmp_path / name) for name in names]
     for read in (lambda: read_corpus(tmp_path), lambda: read_inputs(files)):
-        with pytest.raises(SenoneError, match=r"b/001\.wav.*a/001\.wav"):
+        with pytest.raises(SenoneError, match=f"{names[1]}.*{names[0]}"):
             read()
+
+
+def test_only_a_hyphen_keeps_its_line_end(tmp_path):
+    write_audio(write(tmp_path / "a.txt", "\ufeffan exam-\r\nple,\r\nand -more\r\n").with_suffix(".wav"))
+    assert summary(read_corpus(tmp_path)) == [("a", "a", "an exam-\nple, and -more")]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -144,7 +167,7 @@ def test_phones_and_notes_are_not_utterances(tmp_path, names, expected):
 def test_bad_transcripts_and_unreadable_formats_are_listed(tmp_path):
     for name, content in {"good.lab": "yes", "empty.lab": "\n", "latin.txt": b"caf\xe9", "grid.TextGrid": ""}.items():
         write_audio(write(tmp_path / name, content).with_suffix(".wav"))
-    write(tmp_path / "phone.m4a", "")
+    write(tmp_path / "phone.shn", "")
     corpus = read_corpus(tmp_path)
     assert summary(corpus) == [("good", "good", "yes")]
     causes = {"empty": "no words", "latin": "not UTF-8", "grid": "not a TextGrid", "phone": "convert it"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import PurePath
 
 from senone.io.audio import Audio, AudioSource
@@ -41,7 +42,7 @@ class Corpus:
     """Why each id that could not be used was left out."""
 
     def __post_init__(self) -> None:
-        self.utterances.sort(key=lambda utterance: utterance.id)
+        self.utterances.sort(key=attrgetter("id"))
 
     def transcribed(self) -> "Corpus":
         """The part that has transcripts."""

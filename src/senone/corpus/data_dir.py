@@ -1,107 +1,128 @@
 """Kaldi's data directories: `wav.scp`, and optionally `text`, `segments`, `utt2spk` and `spk2utt`."""
 
-import math
+import os
+import sys
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
 
 from senone.corpus.corpus import Corpus, Recording, Utterance
-from senone.errors import SenoneError
+from senone.errors import OnFault, SenoneError, stop
 from senone.io.audio import AudioSource
 from senone.io.effects import AlteredSource, Effects
 from senone.io.tables import Location
-from senone.io.text import read_keyed, split_words
+from senone.io.text import as_key, keyed_lines, split_words
+
+Segment = tuple[str, float, float | None, int | None]
+"""The recording, start, end and channel. An end of -1 in the file, the recording's own, is None."""
+
+_LATEST = 1e12
+_UNALTERED = Effects()
 
 
 def is_data_dir(folder: Path) -> bool:
     return (folder / "wav.scp").is_file()
 
 
-def read_texts(path: Path) -> dict[str, str]:
+def read_texts(path: Path, on_fault: OnFault = stop) -> dict[str, str]:
     """A file of `utterance-id words...` lines."""
-    return {key: text for key, (_, text) in read_keyed(path).items()}
+    return {key: text for _, key, text in keyed_lines(path, on_fault)}
 
 
-def read_speakers(folder: Path) -> dict[str, str]:
+def read_speakers(folder: Path, on_fault: OnFault = stop) -> dict[str, str]:
     """The speaker of each utterance, from whichever of `utt2spk` and `spk2utt` there is."""
     speakers = {}
     if (path := folder / "utt2spk").exists():
-        for key, (number, rest) in read_keyed(path).items():
-            if len(fields := split_words(rest)) != 1:
-                raise SenoneError("expected `utterance-id speaker-id`", path, number)
-            speakers[key] = fields[0]
+        for number, key, rest in keyed_lines(path, on_fault):
+            if len(fields := split_words(rest)) == 1:
+                speakers[key] = sys.intern(fields[0])
+            else:
+                on_fault(SenoneError("expected `utterance-id speaker-id`", path, number))
     elif (path := folder / "spk2utt").exists():
-        for speaker, (number, rest) in read_keyed(path).items():
-            for key in split_words(rest):
+        for number, speaker, rest in keyed_lines(path, on_fault):
+            for key in map(as_key, rest.split()):
                 if speakers.setdefault(key, speaker) != speaker:
-                    raise SenoneError(f"{key} also belongs to speaker {speakers[key]}", path, number)
+                    on_fault(SenoneError(f"{key} also belongs to speaker {speakers[key]}", path, number))
     return speakers
 
 
-def read_segments(path: Path) -> dict[str, tuple[str, float, float | None, int | None]]:
-    """The recording, start, end and channel of each utterance. An end of -1 means the recording's."""
-    segments = {}
-    for key, (number, rest) in read_keyed(path).items():
+def _segments(path: Path, on_fault: OnFault) -> Iterator[tuple[str, Segment]]:
+    for number, key, rest in keyed_lines(path, on_fault):
         try:
-            recording, *numbers = split_words(rest)
-            start, end = map(float, numbers[:2])
-            channel = int(" ".join(numbers[2:])) if numbers[2:] else None
+            recording, first, last, *more = rest.split()
+            start, end, channel = float(first), float(last), int(" ".join(more)) if more else None
         except ValueError:
             expected = "expected `utterance-id recording-id start end`, with times such as 1.25"
-            raise SenoneError(expected, path, number) from None
-        if not (math.isfinite(start) and math.isfinite(end)):
-            raise SenoneError("times must be finite", path, number)
-        segments[key] = recording, start, None if end == -1 else end, channel
-    return segments
-
-
-def read_recordings(folder: Path, channel: int | None = None) -> dict[str, Recording]:
-    recordings = {}
-    for key, (number, entry) in read_keyed(folder / "wav.scp").items():
-        if not entry:
-            raise SenoneError(f"{key} has no file or command", folder / "wav.scp", number)
-        place, effects = Effects.peeled(entry)
-        kind = AudioSource if place == entry else partial(AlteredSource, effects=effects)
-        recordings[key] = Recording(key, kind(_locate(place, folder), channel=channel))
-    return recordings
-
-
-def read_data_dir(folder: Path, channel: int | None = None) -> Corpus:
-    """Any order of lines will do. An utterance with no speaker is its own speaker."""
-    recordings = read_recordings(folder, channel)
-    texts = read_texts(folder / "text") if (folder / "text").exists() else {}
-    speakers = read_speakers(folder)
-    if (folder / "segments").exists():
-        segments = read_segments(folder / "segments")
-    else:
-        segments = {key: (key, 0.0, None, None) for key in recordings}
-
-    utterances, skipped = [], {key: "has no audio" for key in texts if key not in segments}
-    for key, (name, start, end, own_channel) in segments.items():
-        if name not in recordings:
-            skipped[key] = f"its recording {name} is not in wav.scp"
-        elif start < 0 or (end is not None and end <= start):
-            skipped[key] = f"its segment runs from {start:g} to {end} s"
+            on_fault(SenoneError(expected, path, number))
+            continue
+        if abs(start) < _LATEST and abs(end) < _LATEST:
+            yield key, (as_key(recording), start, None if end == -1 else end, channel)
         else:
-            recording = recordings[name]
-            if own_channel is not None:
-                recording = Recording(name, replace(recording.source, channel=own_channel))
-            utterances.append(Utterance(key, speakers.get(key, key), recording, texts.get(key), start, end))
-    return Corpus(utterances, skipped)
+            on_fault(SenoneError("times must be finite, and in seconds", path, number))
 
 
-def _locate(place: str, folder: Path) -> Location:
+def read_segments(path: Path) -> dict[str, Segment]:
+    return dict(_segments(path, stop))
+
+
+def _recordings(folder: Path, channel: int | None, on_fault: OnFault) -> Iterator[Recording]:
+    path, prefix = folder / "wav.scp", os.path.join(folder, "")  # noqa: PTH118
+    for number, key, entry in keyed_lines(path, on_fault):
+        try:
+            if not entry:
+                raise SenoneError(f"{key} has no file or command")
+            place, effects = Effects.peeled(entry) if entry[-1] == "|" else (entry, _UNALTERED)
+            location = _locate(place, prefix)
+        except SenoneError as error:
+            on_fault(SenoneError(error.reason, path, number))
+            continue
+        if place == entry:
+            yield Recording(key, AudioSource(location, channel=channel))
+        else:
+            yield Recording(key, AlteredSource(location, effects, channel=channel))
+
+
+def read_recordings(folder: Path, channel: int | None = None, on_fault: OnFault = stop) -> dict[str, Recording]:
+    return {recording.id: recording for recording in _recordings(folder, channel, on_fault)}
+
+
+def read_data_dir(folder: Path, channel: int | None = None, on_fault: OnFault = stop) -> Corpus:
+    """Any order of lines will do. An utterance with no speaker is its own speaker."""
+    texts = read_texts(folder / "text", on_fault) if (folder / "text").exists() else {}
+    speakers, utterances, skipped = read_speakers(folder, on_fault), [], {}
+    # The tables are emptied as they are used, which leaves their memory to the utterances.
+    if (folder / "segments").exists():
+        recordings = read_recordings(folder, channel, on_fault)
+        on_channel = cache(lambda name, own: Recording(name, replace(recordings[name].source, channel=own)))
+        for key, (name, start, end, own) in _segments(folder / "segments", on_fault):
+            speaker, text = speakers.pop(key, key), texts.pop(key, None)
+            if name not in recordings:
+                skipped[key] = f"its recording {name} is not in wav.scp"
+            elif start < 0 or (end is not None and end <= start):
+                skipped[key] = f"its segment runs from {start:g} to {end} s"
+            else:
+                recording = recordings[name] if own is None else on_channel(name, own)
+                utterances.append(Utterance(key, speaker, recording, text, start, end))
+    else:
+        for recording in _recordings(folder, channel, on_fault):
+            key = recording.id
+            utterances.append(Utterance(key, speakers.pop(key, key), recording, texts.pop(key, None)))
+    return Corpus(utterances, dict.fromkeys(texts, "has no audio") | skipped)
+
+
+def _locate(place: str, folder: str) -> Location:
     """A relative path starts at the working directory, as in Kaldi, or failing that at the data directory."""
     if place.endswith("|"):
         return Location(place)
     location = Location.parse(place.strip("\"'"))
-    path = Path(location.source)
-    if path.is_absolute() or not (beside := folder / path).exists():
+    path = location.source
+    if path[0] == "/" or not os.access(beside := folder + path, os.F_OK):
         return location
-    if not path.exists():
-        return location._replace(source=str(beside))
-    if not path.samefile(beside):
+    if not os.access(path, os.F_OK):
+        return Location(beside, location.offset, location.ranges)
+    if not os.path.samefile(path, beside):  # noqa: PTH121 (a Path takes longer than all else that a line needs)
         raise SenoneError(
-            f"{path} could mean {path.absolute()} or {beside.absolute()}: give the whole path", folder / "wav.scp"
+            f"{path} could mean {Path(path).absolute()} or {Path(beside).absolute()}: give the whole path"
         )
     return location

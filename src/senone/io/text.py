@@ -81,6 +81,11 @@ def split_words(text: str) -> list[str]:
     return (text if text.isascii() else unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)).split()
 
 
+def as_key(name: str) -> str:
+    """An id in the one spelling that all tables of a corpus are compared in."""
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
+
+
 def keyed_lines(path: Path, on_fault: OnFault = stop, same_twice: bool = False) -> Iterator[tuple[int, str, str]]:
     """The number, key and rest of each line of `key rest-of-line`.
 
@@ -90,9 +95,7 @@ def keyed_lines(path: Path, on_fault: OnFault = stop, same_twice: bool = False) 
     rests: dict[str, str] = {}
     for number, line in read_lines(path, on_fault=on_fault):
         fields = line.split(None, 1)
-        key, rest = fields[0], fields[1] if len(fields) > 1 else ""
-        if not key.isascii():
-            key = unicodedata.normalize("NFC", key)
+        key, rest = as_key(fields[0]), fields[1] if len(fields) > 1 else ""
         is_same = same_twice and rests.setdefault(key, rest) == rest
         if (first := firsts.setdefault(key, number)) == number:
             yield number, key, rest

@@ -1,14 +1,17 @@
 """Pronunciation lexicons: CMUdict's, Kaldi's `lexicon.txt` and `lexiconp.txt`, and MFA's."""
 
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from senone.errors import SenoneError
-from senone.io.text import read_lines, split_words
+from senone.errors import OnFault, SenoneError, stop
+from senone.io.text import MEGABYTE, read_lines, split_words
 from senone.lang.symbols import EPSILON, SENTENCE_END, SENTENCE_START, is_disambiguation
+
+LARGEST_LEXICON, LONGEST_ENTRY = 256 * MEGABYTE, 1000
 
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d+)?|\.\d+")
@@ -41,19 +44,19 @@ def without_variant(written: str) -> str:
     return _VARIANT.sub("", written)
 
 
-def read_lexicon(path: Path) -> list[Pronunciation]:
+def read_lexicon(path: Path, on_fault: OnFault = stop) -> list[Pronunciation]:
     """Each distinct pronunciation, in the file's order. Entries for `<s>` and `</s>` are left out."""
     rows = []
-    for number, line in read_lines(path):
-        fields = split_words(line)
+    for number, line in read_lines(path, LARGEST_LEXICON, on_fault):
+        fields = list(map(sys.intern, split_words(line)))
         word, tab, rest = line.partition("\t")
         if (
             tab
             and len(word.split()) > 1 < len(rest.split())
             and not ("#" in line or line.startswith(";;") or _NUMBER.fullmatch(word.split()[1]))
         ):
-            raise SenoneError(f"a word can't hold a space: write {'_'.join(word.split())}", path, number)
-        if fields and fields != ["#"] and not line.startswith(_COMMENT_STARTS):
+            on_fault(SenoneError(f"a word can't hold a space: write {'_'.join(word.split())}", path, number))
+        elif fields and fields != ["#"] and not line.startswith(_COMMENT_STARTS):
             rows.append((number, fields[: fields.index("#", 1)] if "#" in fields[1:] else fields))
     if not rows:
         raise SenoneError("holds no pronunciations", path)
@@ -75,24 +78,28 @@ def read_lexicon(path: Path) -> list[Pronunciation]:
         word = without_variant(written)
         count = _count_numbers(fields, on_every_line)
         phones, probability = tuple(fields[count:]), float(fields[0]) if count else 1.0
-        if word == EPSILON or is_disambiguation(word):
-            raise SenoneError(f"{word} is a reserved symbol and can't be a word", path, number)
-        if not phones:
-            raise SenoneError(f"{word} has no phones: expected a word, then phones parted by spaces", path, number)
-        if not 0 < probability <= 1:
-            raise SenoneError(f"the probability of {word} must be above 0 and at most 1", path, number)
-        if odd := next(filter(_NOT_A_PHONE.fullmatch, phones), None):
-            raise SenoneError(
-                f"{odd} is no phone: expected a word, maybe a probability such as 0.5, then phones parted by spaces",
-                path,
-                number,
-            )
-        if any(phone == EPSILON or is_disambiguation(phone) for phone in phones):
-            raise SenoneError(f"{word} has a reserved symbol among its phones", path, number)
-        pauses = Pauses(*map(float, fields[1:4])) if count == 4 else None
-        if word not in (SENTENCE_START, SENTENCE_END):
+        if fault := _fault(word, phones, probability):
+            on_fault(SenoneError(fault, path, number))
+        elif word not in (SENTENCE_START, SENTENCE_END):
+            pauses = Pauses(*map(float, fields[1:4])) if count == 4 else None
             entries.setdefault((word, phones), Pronunciation(word, phones, probability, pauses))
     return list(entries.values())
+
+
+def _fault(word: str, phones: tuple[str, ...], probability: float) -> str | None:
+    if len(word) > LONGEST_ENTRY or len(phones) > LONGEST_ENTRY:
+        return f"a word may have at most {LONGEST_ENTRY} letters, and as many phones"
+    if word == EPSILON or is_disambiguation(word):
+        return f"{word} is a reserved symbol and can't be a word"
+    if not phones:
+        return f"{word} has no phones: expected a word, then phones parted by spaces"
+    if not 0 < probability <= 1:
+        return f"the probability of {word} must be above 0 and at most 1"
+    if odd := next(filter(_NOT_A_PHONE.fullmatch, phones), None):
+        return f"{odd} is no phone: expected a word, maybe a probability such as 0.5, then phones parted by spaces"
+    if any(phone == EPSILON or is_disambiguation(phone) for phone in phones):
+        return f"{word} has a reserved symbol among its phones"
+    return None
 
 
 def _count_numbers(fields: list[str], on_every_line: int) -> int:

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from senone.corpus.data_dir import is_data_dir
-from senone.corpus.reading import read_corpus
-from senone.errors import SenoneError, UtteranceError
+from senone.errors import SenoneError
 from senone.fst.files import MAGIC, PARSERS, Header, parse_fst
 from senone.gmm.extractor import Extractor
 from senone.gmm.mixtures import Mixtures
@@ -28,12 +26,15 @@ from senone.recognize.layout import Layout, read_description
 
 Facts = dict[str, object]
 
+_OF_MODELS, _OF_GRAPHS = ("final.mdl", "am/final.mdl", "senone.json"), ("HCLG.fst", "HCLr.fst")
+_TELLING = ("final.ie", "final.dubm", "ali.1.gz", "lat.1.gz")
+
 
 def describe(path: Path) -> Facts:
     if path.is_dir():
         return _folder(path)
     if path.suffix.lower() in SUFFIXES:
-        rate, duration = AudioSource.file(path).header()
+        rate, duration = AudioSource.file(path).header(thorough=True)
         return {"type": "audio", "sample rate": rate, "seconds": round(duration, 3)}
     if {".arpa", ".lm"} & set(path.suffixes):
         orders = NgramModel.read(path).orders
@@ -197,34 +198,22 @@ def _model_folder(folder: Path) -> Facts:
     return facts | _graph(graph)
 
 
-def _corpus(folder: Path) -> Facts:
-    corpus, seconds = read_corpus(folder), 0.0
-    faults = dict(corpus.skipped)
-    for utterance in corpus.utterances:
-        try:
-            seconds += (utterance.end or utterance.recording.source.header()[1]) - utterance.start
-        except UtteranceError as error:
-            faults[utterance.id] = str(error)
-    return {
-        "type": "Kaldi data directory" if is_data_dir(folder) else "folder of audio",
-        "utterances": len(corpus.utterances),
-        "with transcripts": len(corpus.transcribed().utterances),
-        "speakers": len({utterance.speaker for utterance in corpus.utterances}),
-        "hours": round(seconds / 3600, 3),
-    } | {f"unusable {name}": reason for name, reason in faults.items()}
+def _has(folder: Path, *names: str) -> bool:
+    return any((folder / name).exists() for name in names)
+
+
+def is_corpus(path: Path) -> bool:
+    """Any folder that is nothing else."""
+    return path.is_dir() and not _has(path, *_OF_MODELS, *_OF_GRAPHS, "L.fst", *_TELLING)
 
 
 def _folder(folder: Path) -> Facts:
-    def has(*names: str) -> bool:
-        return any((folder / name).exists() for name in names)
-
-    if has("final.mdl", "am/final.mdl", "senone.json"):
+    if _has(folder, *_OF_MODELS):
         return _model_folder(folder)
-    if has("HCLG.fst", "HCLr.fst"):
+    if _has(folder, *_OF_GRAPHS):
         return {"type": "graph folder"} | _graph(folder)
-    if has("L.fst"):
-        return {"type": "lang folder"} | _symbols(folder) | {"language model": "G.fst" if has("G.fst") else "none"}
-    for name in ("final.ie", "final.dubm", "ali.1.gz", "lat.1.gz"):
-        if has(name):
-            return describe(folder / name) | {"described": name}
-    return _corpus(folder)
+    if _has(folder, "L.fst"):
+        grammar = "G.fst" if _has(folder, "G.fst") else "none"
+        return {"type": "lang folder"} | _symbols(folder) | {"language model": grammar}
+    name = next((name for name in _TELLING if _has(folder, name)), _TELLING[0])
+    return describe(folder / name) | {"described": name}
