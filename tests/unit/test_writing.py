@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from senone import SenoneError
 from senone.lang.dictionary import Dictionary
-from senone.lang.letters import letter_lexicon, spelled_lexicon
+from senone.lang.letters import letter_lexicon, spelled_lexicon, with_spelled_words
 from senone.lang.lm_words import ModelWords
 from senone.lang.new_words import Guesser, vocabulary_of
 from senone.lang.vocabulary import plain_words
@@ -72,6 +72,14 @@ def test_without_a_lexicon_words_keep_their_spelling_and_only_letters_are_phones
     entries = spelled_lexicon([text])
     assert {entry.word: entry.phones for entry in entries} == {word: tuple(own) for word, own in expected.items()}
     assert "?" not in said(" ".join(expected), text.removesuffix("% [bruit]"))
+
+
+def test_a_language_model_adds_no_letter_that_was_never_heard():
+    guesser = Guesser(Dictionary.from_lexicon(spelled_lexicon(["le nom"])), None)
+    wider = with_spelled_words(guesser, ["Noël, мол", "12"], ["<s>", "MELON", "le"]).dictionary
+    added = wider.pronunciations[len(guesser.dictionary.pronunciations) :]
+    assert [(entry.word, "".join(entry.phones)) for entry in added] == [("melon", "melon"), ("noël", "noel")]
+    assert wider.speech_groups == guesser.dictionary.speech_groups
 
 
 def test_thousands_of_letters_need_a_lexicon():

@@ -3,11 +3,12 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from senone.errors import SenoneError
 from senone.lang.g2p import letters_of
 from senone.lang.lexicon import Pronunciation
-from senone.lang.new_words import missing_words, vocabulary_of
+from senone.lang.new_words import Guesser, missing_words, vocabulary_of
 from senone.lang.spoken import token_spans
 from senone.lang.vocabulary import bare_words
 from senone.lang.writing import has_dotless_i, lowered
@@ -28,6 +29,27 @@ def letter_lexicon(words: Iterable[str]) -> list[Pronunciation]:
 
 
 def spelled_lexicon(lines: Sequence[str], listed: Iterable[str] = ()) -> list[Pronunciation]:
+    """For the words of transcripts."""
+    entries = _spelled(lines, listed)
+    if (count := len({letter for entry in entries for letter in entry.phones})) > _MOST_LETTERS:
+        raise SenoneError(f"the text has {count} different letters, too many to take each for a sound: give --lexicon")
+    return entries
+
+
+def with_spelled_words(guesser: Guesser, lines: Sequence[str], listed: Iterable[str]) -> Guesser:
+    """With those of a language model's words whose letters were heard, if only without their accents."""
+    entries = guesser.dictionary.pronunciations
+    known, heard = {entry.word for entry in entries}, {letter for entry in entries for letter in entry.phones}
+    new = [
+        Pronunciation(word, tuple(own if own in heard else unicodedata.normalize("NFD", own)[0] for own in letters))
+        for word, letters, *_ in _spelled(lines, listed)
+        if word not in known
+    ]
+    new = [entry for entry in new if heard.issuperset(entry.phones)]
+    return replace(guesser, dictionary=replace(guesser.dictionary, pronunciations=entries + new)) if new else guesser
+
+
+def _spelled(lines: Sequence[str], listed: Iterable[str]) -> list[Pronunciation]:
     """For the words of `lines`, which are raw text, and those `listed` by a language model. They are in lower case."""
     pieces = {line[start:end] for line in lines for start, end in token_spans(line)}
     written = {word for piece in [*pieces, *listed] for word in bare_words(piece)}
@@ -36,7 +58,4 @@ def spelled_lexicon(lines: Sequence[str], listed: Iterable[str] = ()) -> list[Pr
     spelled = {word for word in words if not any(map(str.isdigit, word))}
     if (vocabulary := vocabulary_of(spelled)).is_english:  # then numerals are spelled as they are said
         words = spelled | {word.lower() for word in missing_words(vocabulary, Counter(lines))[0]}
-    entries = letter_lexicon(sorted(word for word in words if word[0] not in "<["))
-    if (count := len({letter for entry in entries for letter in entry.phones})) > _MOST_LETTERS:
-        raise SenoneError(f"the text has {count} different letters, too many to take each for a sound: give --lexicon")
-    return entries
+    return letter_lexicon(sorted(word for word in words if word[0] not in "<["))
