@@ -208,3 +208,8 @@ def test_only_unchanged_files_of_our_own_are_replaced(tmp_path):
         OutputFolder(tmp_path, [path])
     OutputFolder(tmp_path, [path], overwrite=True).discard(path)
     assert path.exists()
+
+
+def test_a_compressed_file_that_blows_up_is_refused(tmp_path):
+    with pytest.raises(SenoneError, match="unpacks to over 200 times"):
+        list(read_ark(write(tmp_path / "ali.gz", gzip.compress(bytes(1 << 20)) * 5000), Reader.table_integers))

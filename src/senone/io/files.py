@@ -2,11 +2,11 @@
 
 import gzip
 import hashlib
+import io
 import lzma
 import os
 import secrets
 import shutil
-import subprocess
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,18 +18,36 @@ from senone.errors import SenoneError
 StrPath = str | os.PathLike[str]
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open}
+_MOST_GROWTH, _FREE_BYTES = 200, 1 << 25
+
+
+class _Unpacked(io.RawIOBase):
+    """Stops at a file that grows more than real data does, before it can fill the memory."""
+
+    def __init__(self, packed: IO[bytes], path: Path):
+        self._packed, self._path, self._size = packed, path, 0
+        self._stream = _OPENERS[path.suffix.lower()](packed, "rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._size += (count := self._stream.readinto1(memoryview(buffer)[:_FREE_BYTES]))
+        if self._size > _FREE_BYTES and self._packed.seekable() and self._size > _MOST_GROWTH * self._packed.tell():
+            raise SenoneError(f"unpacks to over {_MOST_GROWTH} times its size: if that is right, unpack it", self._path)
+        return count
 
 
 @contextmanager
 def open_input(path: Path) -> Iterator[IO[bytes]]:
     """Open for reading, through gzip or xz where the name says so."""
     try:
-        stream = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+        stream = path.open("rb")
     except OSError as error:
         raise SenoneError(str(error.strerror).lower(), path) from None
     try:
         with stream:
-            yield stream
+            yield io.BufferedReader(_Unpacked(stream, path), 1 << 16) if path.suffix.lower() in _OPENERS else stream
     except (gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError) as error:
         raise SenoneError(f"can't be decompressed: {error}", path) from None
 
@@ -88,12 +106,3 @@ def require_files(*paths: Path) -> None:
 def digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def run_pipe(command: str) -> bytes:
-    """What a shell command from one of the user's own lists prints. Never give it one from a model."""
-    done = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if done.returncode:
-        complaint = " ".join(done.stderr.decode(errors="replace").split())[-400:]
-        raise SenoneError(f"`{command.strip()}` failed with status {done.returncode}: {complaint}")
-    return done.stdout
