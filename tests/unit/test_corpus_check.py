@@ -84,3 +84,11 @@ def test_a_fault_of_a_whole_file_hides_no_other(tmp_path, capsys):
     message = refusal(capsys, "info", tmp_path, "--lexicon", write(tmp_path / "x", LEXICON.encode("utf-16")))
     assert "holds no audio" in message
     assert "x:1: is not UTF-8" in message
+
+
+def test_training_makes_the_same_check_first(faulty, capsys):
+    message = refusal(
+        capsys, "train", faulty, "--lexicon", faulty / "lexicon", "--recipe", "gmm", "--out", faulty / "m"
+    )
+    assert all(part in message for part in [*ERRORS, *UNUSABLE.values()])
+    assert not (faulty / "m").exists()

@@ -14,6 +14,7 @@ from senone.fst.fst import Fst
 from senone.graph.folder import read_hmms
 from senone.io.audio import AudioSource
 from senone.io.files import StrPath
+from senone.recognize.corpus_check import training_corpus
 from senone.recognize.decoding_graph import DecodingGraph
 from senone.recognize.network_input import NetworkInput, SpeakerState
 from senone.runtime.progress import report_to_stderr
@@ -22,7 +23,6 @@ from senone.search.search import SearchOptions
 from senone.training.chain_options import TrainerOptions
 from senone.training.chain_recipe import THREE_SPEEDS, ChainRecipe
 from senone.training.gmm_recipe import gmm_ladder, lang_with_probabilities
-from senone.training.recipes import transcribed_corpus
 from senone.training.run import Run
 from senone.training.workspace import Workspace
 
@@ -51,7 +51,8 @@ class ChainData:
             (Path(path) if path else None for path in (lexicon, lm)),
         )
         with report_to_stderr(), local_workers(jobs) as workers:
-            run = Run(transcribed_corpus(Path(corpus)), words, grammar, None, Workspace(Path(work)), workers)
+            checked = training_corpus(Path(corpus), words, None, workers)
+            run = Run(checked, words, grammar, None, Workspace(Path(work)), workers)
             run.check(chain=True)
             gmm = gmm_ladder(run).final
             recipe = ChainRecipe(run, gmm, THREE_SPEEDS, None)

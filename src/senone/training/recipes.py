@@ -8,12 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from senone.corpus.corpus import Corpus
-from senone.corpus.reading import read_corpus
 from senone.errors import SenoneError, require_extra, some
 from senone.io.files import StrPath, copy, read_bytes, write_bytes
 from senone.nnet.devices import chosen_device
 from senone.options import flag, write_config
+from senone.recognize.corpus_check import training_corpus
 from senone.recognize.layout import SCORING_CONFIG
 from senone.recognize.model import Model, load
 from senone.runtime.progress import log, report_to_stderr
@@ -162,15 +161,6 @@ def _stages(run: Run, options: TrainOptions) -> Output:
     )
 
 
-def transcribed_corpus(path: Path, channel: int | None = None) -> Corpus:
-    corpus = read_corpus(path, channel).transcribed()
-    if not corpus.utterances:
-        raise SenoneError(
-            "has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or a `text` file", path
-        )
-    return corpus
-
-
 def _checked(options: dict[str, Any], fine_tuning: bool) -> TrainOptions:
     """Every fault that can be told from the options alone."""
     chosen = TrainOptions.checked(options)
@@ -226,7 +216,8 @@ def train(
     if lm and lm_text:
         raise SenoneError("give --lm or --lm-text, not both")
     kind = partial(TuningRun, source=source_model(Path(from_model), folder, bool(lexicon))) if from_model else Run
-    transcribed = transcribed_corpus(Path(corpus), channel)
+    with report_to_stderr() if progress else nullcontext(), local_workers(jobs) as workers:
+        transcribed = training_corpus(Path(corpus), Path(lexicon) if lexicon else None, channel, workers)
     sources = (Path(path) if path else None for path in (lexicon, lm, lm_text))
     with claimed(folder, overwrite), report_to_stderr() if progress else nullcontext(), local_workers(jobs) as workers:
         run = kind(transcribed, *sources, Workspace(folder / WORK), workers, strict_lexicon)  # type: ignore[call-arg, arg-type]
