@@ -15,10 +15,6 @@ from senone.nnet.lowering import SIDE_INPUT
 from senone.nnet.plan import Plan
 from senone.nnet.primitives import PRESENT
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # nothing may phone home, and it is read at the import
-
-import onnxruntime
-
 State = list[np.ndarray]
 
 
@@ -42,6 +38,9 @@ class CompiledNetwork:
     """
 
     def __init__(self, exported: bytes):
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # nothing may phone home, and it is read at the import
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
