@@ -37,7 +37,7 @@ def decoding_graph(
 
 
 def usual_self_loop_scale(model: TransitionModel) -> float:
-    return 1 if model.topology.has_loop_pdfs else 0.1
+    return 1 if model.topology.is_chain else 0.1
 
 
 def with_backoffs(grammar: Fst, backoff: int) -> Fst:

@@ -8,6 +8,7 @@ from senone.io.kaldi import Reader, Writer
 
 MOST_PHONES = 1 << 15
 _NO_PDF = -1
+_CHAIN_SUBSAMPLING = 3
 
 
 class HmmState(NamedTuple):
@@ -51,6 +52,17 @@ class Topology:
     @property
     def has_loop_pdfs(self) -> bool:
         return any(s.forward_class != s.loop_class for hmm in set(self.hmms.values()) for s in hmm)
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether each phone's first frame has a pdf of its own. Chain models of 2016 spent a state on that."""
+        firsts = ((len(hmm), [target for target, _ in hmm[0].transitions]) for hmm in set(self.hmms.values()))
+        return self.has_loop_pdfs or all(first == (2, [1, 2]) for first in firsts)
+
+    @property
+    def natural_subsampling(self) -> int:
+        """Input frames for each of a model's own, where nothing states that."""
+        return _CHAIN_SUBSAMPLING if self.is_chain else 1
 
     def shapes(self) -> dict[int, list]:
         """All but the probabilities."""

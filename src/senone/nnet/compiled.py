@@ -14,8 +14,6 @@ from senone.nnet.inference import CompiledNetwork
 from senone.nnet.lowering import lower
 from senone.nnet.plan import Plan, make_plan
 
-_CHAIN_SUBSAMPLING = 3
-
 
 class NetworkFile:
     def __init__(self, path: Path):
@@ -27,8 +25,7 @@ class NetworkFile:
 
     @property
     def natural_subsampling(self) -> int:
-        """What to assume where nothing states it. Only chain models give self-loops pdfs of their own."""
-        return _CHAIN_SUBSAMPLING if self.transitions.topology.has_loop_pdfs else 1
+        return self.transitions.topology.natural_subsampling
 
     @cached_property
     def _digest(self) -> str:

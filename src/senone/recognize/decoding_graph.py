@@ -8,6 +8,7 @@ import numpy as np
 
 from senone.errors import SenoneError
 from senone.fst.files import read_fst, read_look_ahead_fst
+from senone.fst.fst import Fst
 from senone.hmm.transitions import TransitionModel
 from senone.io.text import read_integers
 from senone.lang.symbols import SymbolTable
@@ -31,13 +32,20 @@ class DecodingGraph:
         if (folder / "HCLr.fst").exists() and not (folder / "HCLG.fst").exists():
             self._read_two_parts(transitions)
             return
-        self.words, fst = SymbolTable.read(self.words_file), read_fst(path := folder / "HCLG.fst")
+        fst = self._read_with_words(path := folder / "HCLG.fst")
         check_transitions(fst, transitions, self.boundaries.positions, path)
         check_words(fst, self.words, path, self.words_file)
         self.graph = SearchGraph.of(fst, transitions.pdf)
 
+    def _read_with_words(self, path: Path) -> Fst:
+        """As in Vosk, the words inside the file count before those of `words.txt`."""
+        inside: dict[str, int] = {}
+        fst = read_fst(path, inside)
+        self.words_file = path if inside else self.words_file
+        self.words = SymbolTable(inside) if inside else SymbolTable.read(self.words_file)
+        return fst
+
     def _read_two_parts(self, transitions: TransitionModel) -> None:
-        """As in Vosk, the words inside Gr.fst count before those of `words.txt`."""
         left, reach = read_look_ahead_fst(path := self.folder / "HCLr.fst")
         markers = [label for row in read_integers(self.folder / "disambig_tid.int") for label in row]
         if min(markers, default=np.inf) <= transitions.num_ids:
@@ -45,10 +53,7 @@ class DecodingGraph:
         left.arcs["ilabel"][np.isin(left.arcs["ilabel"], markers)] = 0
         check_transitions(left, transitions, self.boundaries.positions, path)
 
-        inside: dict[str, int] = {}
-        right = read_fst(path := self.folder / "Gr.fst", inside)
-        self.words_file = path if inside else self.words_file
-        self.words = SymbolTable(inside) if inside else SymbolTable.read(self.words_file)
+        right = self._read_with_words(path := self.folder / "Gr.fst")
         check_words(right, self.words, path, self.words_file)
         if np.count_nonzero(right.arcs["ilabel"] > left.arcs["olabel"].max(initial=0)) > len(right.arcs) / 10:
             raise SenoneError("has words that HCLr.fst lacks: it is from another graph", path)

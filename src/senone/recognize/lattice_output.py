@@ -34,7 +34,7 @@ class LatticeOutput:
     def _store(self, model: Model, results: Iterable[Result]) -> Iterator[Result]:
         """Later parts of a long utterance get keys of their own, and `segments` lists all parts."""
         folder, segments = self._folder.folder, list[str]()
-        scale = _CHAIN_ACOUSTIC_SCALE if model.parts.file.transitions.topology.has_loop_pdfs else 1
+        scale = _CHAIN_ACOUSTIC_SCALE if model.parts.file.transitions.topology.is_chain else 1
         with self._folder:
             with ark_writer(folder / "lat.1.gz", put_lattice) as add:
                 for name, parts in groupby(results, lambda result: result.utterance.id):

@@ -20,9 +20,13 @@ BUILT_IN = Path(__file__).parents[1] / "english"
 SCORING_CONFIG = "conf/scoring.conf"
 
 _ONLINE_CONFIGS = ("online.conf", "online_nnet2_decoding.conf")
-_FLAT_VOSK = "--beam=13 --max-active=7000 --acoustic-scale=1 --endpoint.silence-phones=1:2:3:4:5:6:7:8:9:10"
+_FLAT_VOSK = (
+    "--beam=13 --max-active=7000 --acoustic-scale=1 --frame-subsampling-factor=3 "
+    "--endpoint.silence-phones=1:2:3:4:5:6:7:8:9:10"
+)
 # These shape Kaldi's own bookkeeping, and none bears on a result.
-_IRRELEVANT = ("prune_interval", "hash_ratio", "print_args", "verbose", "optimization.", "computation.", "debug_")
+_IRRELEVANT = ("prune_interval", "hash_ratio", "memory_pool_", "optimization.", "computation.")
+_IRRELEVANT_OUTPUT = ("print_args", "verbose", "debug_")
 # Lattices are always determinised, and to the same paths.
 _IRRELEVANT_TO_PATHS = ("determinize", "phone_determinize", "word_determinize", "minimize", "delta")
 
@@ -131,7 +135,9 @@ class Layout:
             known = (
                 name in SearchOptions.model_fields or name in ScoringOptions.model_fields or is_feature_setting(name)
             )
-            if not known and not name.startswith(("endpoint.", *_IRRELEVANT, *_IRRELEVANT_TO_PATHS)):
+            if not known and not name.startswith(
+                ("endpoint.", *_IRRELEVANT, *_IRRELEVANT_OUTPUT, *_IRRELEVANT_TO_PATHS)
+            ):
                 raise SenoneError(f"{flag(name)} is not a supported option", setting.path, setting.line)
         # Kaldi and Vosk would refuse this option in their own files.
         if (self.folder / SCORING_CONFIG).exists():

@@ -53,7 +53,7 @@ class Parts:
 
     @property
     def scales(self) -> dict[str, Any]:
-        return _CHAIN_SCALES if self.file.transitions.topology.has_loop_pdfs else {}
+        return _CHAIN_SCALES if self.file.transitions.topology.is_chain else {}
 
     def check_phones(self, folder: Path) -> None:
         if self.layout.phones and (folder / "phones.txt").exists():

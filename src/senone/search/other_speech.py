@@ -35,7 +35,7 @@ class OtherSpeech:
         pauses = np.intersect1d(model.phone[fst.arcs["ilabel"]], self._silences)
         speech, free = self._any_phone(self._is_speech, talking, talking, paused + 1)
         pause, _ = self._any_phone(np.isin(model.phone, pauses), talking, paused, free)
-        speech[speech[:, 0] == talking, 3] += _CHAIN_PHONE_COST if model.topology.has_loop_pdfs else _PHONE_COST
+        speech[speech[:, 0] == talking, 3] += _CHAIN_PHONE_COST if model.topology.is_chain else _PHONE_COST
         # Two more sets of transition ids have the pdfs of the true ones, and are shown as the stand-in's.
         opening = speech[speech[:, 0] == talking] + (entry - talking, size, self._word, 0, 0)
         speech[speech[:, 1] > 0, 1] += 2 * size

@@ -41,7 +41,7 @@ def mkgraph(lang: Path, model: Path, graph: Path, *, options: GraphOptions) -> N
         if getattr(options, name) and context != (tree.width, tree.centre):
             stated = f"a context of width {tree.width} and centre {tree.centre}"
             raise SenoneError(f"has {stated}, which {flag(name)} contradicts: leave it out", model / "tree")
-    if transitions.topology.has_loop_pdfs and "self_loop_scale" not in options.model_fields_set:
+    if transitions.topology.is_chain and "self_loop_scale" not in options.model_fields_set:
         log.warning("this is a chain model, so it needs --self-loop-scale 1.0")
 
     grammar = read_grammar(lang / "G.fst", source.words)
