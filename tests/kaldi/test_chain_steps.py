@@ -155,7 +155,10 @@ def test_training_averages_resumes_reuses_examples_and_mails(sh, prepared, mailb
     assert [row.number for row in History.read(first).iterations] == [3, 4]
     assert not (first / "egs").exists()
     assert "3.mdl" in refusal(capsys, *configure(first, prepared), "--stage=3")
-    assert "smtp-server" in refusal(capsys, *command, "--reporting.email=me@example.org")
+    logs = f"{first}/log/compute_prob_valid.final.log", f"{first}/log/progress.1.log"  # as compare_wer.sh reads them
+    objective = sh(f"grep Overall {logs[0]} | grep -v xent | awk '{{print $8}}'")
+    assert float(objective) == pytest.approx(History.read(first).objectives["held_out"], rel=1e-4)
+    assert sh(f"grep num-parameters {logs[1]}") in sh(f"nnet3-am-info {first}/final.mdl")
     assert "--trainer.optimization.backstitch" in refusal(capsys, *command, "--trainer.optimization.backstitch=1")
     assert f"tree has {prepared} pdfs" in refusal(capsys, *configure(second, 7))
 

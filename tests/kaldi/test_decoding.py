@@ -285,6 +285,15 @@ def test_rescoring_equals_kaldis(sh, trigram, tmp_path):
     assert closeness(tmp_path / "const", keep(sh, theirs, tmp_path / "theirs")) == 1
     assert closeness(tmp_path / "three", tmp_path / "theirs") == 1
 
+    old, new = (f"'fstproject --project_type=output data/lang_{name}/G.fst|'" for name in ("test", "tg"))
+    for mode, programs in {
+        1: f"lattice-lmrescore --lm-scale=-1 ark:- {old} ark:- | lattice-lmrescore ark:- {new} ark:-",
+        5: "lattice-lmrescore-pruned --acoustic-scale=0.1 data/lang_{test,tg}/G.fst ark:- ark:-",
+    }.items():
+        folders = "data/lang_test", "data/lang_tg", "data/test", source, tmp_path / "ours"
+        senone("steps", "lmrescore", "--mode", mode, "--skip-scoring", *folders)
+        assert closeness(tmp_path / "ours", keep(sh, f"{lattices(source)} | {programs}", tmp_path / "theirs")) == 1
+
 
 def test_lattices_that_are_not_determinised_give_the_same_words(sh, features, trigram, tmp_path):
     shutil.copy("exp/tri3/final.mdl", tmp_path)

@@ -1,6 +1,6 @@
 """How a GMM's input is made from raw features: CMVN, then deltas or splicing and a transform."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,6 +9,7 @@ import numpy as np
 from senone.features.cmvn import Cmvn, CmvnOptions, check_stats
 from senone.features.context import DeltaOptions, Deltas, Splice, SpliceOptions, Transform
 from senone.features.stream import run
+from senone.io.files import require_files
 from senone.io.kaldi import read_matrix, write_array
 from senone.io.text import write_lines
 from senone.options import Options, option_words, read_option_words
@@ -48,6 +49,21 @@ class FrontEnd:
         matrix = read_matrix(folder / "final.mat") if (folder / "final.mat").exists() else None
         deltas, splice = options(DeltaOptions, "delta_opts"), options(SpliceOptions, "splice_opts")
         return cls(options(CmvnOptions, "cmvn_opts"), deltas, splice, matrix)
+
+    @classmethod
+    def for_nnet2(cls, folder: Path, feat_type: str | None, delta_order: int = 0) -> "FrontEnd":
+        """That of `folder` if it has a transform, or else raw features: a network's splicing does what deltas would."""
+        if feat_type == "lda":
+            require_files(folder / "final.mat")
+        found = cls.read(folder)
+        if feat_type == "raw" or found.matrix is None:
+            return replace(found, matrix=None, deltas=DeltaOptions(delta_order=delta_order))
+        return found
+
+    @property
+    def nnet2_transforms(self) -> str:
+        """The names of the files of fMLLR transforms for such features."""
+        return "raw_trans.{}" if self.matrix is None else "trans.{}"
 
     def write(self, folder: Path) -> None:
         write_lines(folder / "cmvn_opts", [option_words(self.cmvn)])

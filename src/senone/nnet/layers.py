@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from senone.errors import SenoneError
+from senone.io.kaldi import read_matrix
 from senone.nnet import initial
 from senone.nnet.descriptors import Descriptor, call
 from senone.nnet.initial import learning, normal
@@ -57,16 +59,24 @@ class InputLayer(Layer):
 
 
 class FixedAffineLayer(Layer):
-    """It starts as the identity. Training puts an LDA-like transform there."""
+    """Unless its matrix is given, it starts as the identity, and training puts an LDA-like transform there."""
 
     dim: int | None = Field(None, gt=0, le=WIDEST)
     affine_transform_file: str = ""
     delay: int = 0
     """Shifts only the labels of the statistics for that transform."""
 
+    @property
+    def is_given(self) -> bool:
+        """`lda.mat` is where Kaldi's training puts its own estimate."""
+        return (path := Path(self.affine_transform_file)).name != "lda.mat" and path.is_file()
+
     def add_to(self, place: Place) -> tuple[str, int]:
         dim = self.dim or place.dim
-        return place.network.add(self.name, initial.fixed_affine(np.eye(dim, place.dim + 1)), place.source), dim
+        matrix = read_matrix(Path(self.affine_transform_file)) if self.is_given else np.eye(dim, place.dim + 1)
+        if matrix.shape != (dim, place.dim + 1):
+            raise SenoneError(f"{self.affine_transform_file} must have {dim} rows and {place.dim + 1} columns")
+        return place.network.add(self.name, initial.fixed_affine(matrix), place.source), dim
 
 
 class TrainedLayer(Layer):

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from senone.hmm.transitions import TransitionModel
 from senone.io.files import copy, digest, read_bytes, require_files
 from senone.io.kaldi import Reader, read_object
 from senone.io.tables import Table
-from senone.io.text import read_integer, read_keyed, write_lines
+from senone.io.text import read_integer, write_lines
 from senone.lang.symbols import check_phones_compatible
 from senone.nnet.files import NetworkModel, read_nnet3
 from senone.nnet.network import Network
@@ -26,6 +27,7 @@ from senone.options import option_words
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 from senone.steps.chain_train_options import TrainPyOptions
+from senone.steps.held_out import copies
 from senone.steps.placement import Placement
 from senone.training.alignment_lattices import read_phone_graphs
 from senone.training.alignments import read_phone_spans
@@ -39,10 +41,13 @@ from senone.training.chain_examples import (
 )
 from senone.training.chain_options import TrainerOptions
 from senone.training.chain_tree import write_denominator
-from senone.training.dataset import Dataset, seed_of
+from senone.training.dataset import Dataset
 from senone.training.history import History
 from senone.training.report import Report
 from senone.training.workspace import hash_of
+
+if TYPE_CHECKING:
+    from senone.training.chain_training import ChainTraining
 
 _MOST_HELD_OUT, _HELD_OUT_SHARE = 300, 0.05
 _RUN_KEY = ".checkpoint_key"
@@ -77,15 +82,11 @@ def _inputs(data: Dataset, options: TrainPyOptions) -> Inputs:
 
 
 def _held_out(data: Dataset, options: TrainPyOptions) -> set[str]:
-    """With all perturbed copies of each."""
-    copies = options.feat_dir / "utt2uniq"
-    original = {key: rest for key, (_, rest) in read_keyed(copies).items()} if copies.exists() else {}
-    names = sorted({original.get(item.id, item.id) for item in data.items}, key=seed_of)
-    count = options.egs_opts.num_utts_subset or min(_MOST_HELD_OUT, 1 + int(_HELD_OUT_SHARE * len(names)))
-    if 2 * count > len(names):
-        raise SenoneError(f"has {len(names)} utterances, which is too few to hold out {count}", options.feat_dir)
-    chosen = set(names[:count])
-    return {item.id for item in data.items if original.get(item.id, item.id) in chosen}
+    groups = copies(data, options.feat_dir)
+    count = options.egs_opts.num_utts_subset or min(_MOST_HELD_OUT, 1 + int(_HELD_OUT_SHARE * len(groups)))
+    if 2 * count > len(groups):
+        raise SenoneError(f"has {len(groups)} utterances, which is too few to hold out {count}", options.feat_dir)
+    return {key for group in groups[:count] for key in group}
 
 
 def _egs(options: TrainPyOptions) -> Path:
@@ -131,7 +132,7 @@ def _takes(data: Dataset, supervision: Mapping[str, Supervision], lattices: Path
         yield Take(item.id, item.id, item.num_frames)
 
 
-def _describe(options: TrainPyOptions, trainer: TrainerOptions, history: History, num_iterations: int) -> None:
+def _describe(options: TrainPyOptions, trainer: TrainerOptions, history: History, training: "ChainTraining") -> None:
     """The small files that decoding and Kaldi's own scripts look for."""
     out = options.dir
     sources = [options.tree_dir / "tree", options.tree_dir / "phones.txt"]
@@ -139,13 +140,19 @@ def _describe(options: TrainPyOptions, trainer: TrainerOptions, history: History
         Path.exists, [*sources, *([options.ivector_dir / "final.ie.id"] if options.ivector_dir else [])]
     ):
         copy(source, out / source.name)
-    notes = {"frame_subsampling_factor": trainer.subsampling, "num_iters": num_iterations, "srand": trainer.seed}
+    notes = {
+        "frame_subsampling_factor": trainer.subsampling,
+        "num_iters": len(training.schedule.jobs),
+        "srand": trainer.seed,
+    }
     for name, value in (notes | {"cmvn_opts": option_words(options.cmvn_opts, all=True)}).items():
         write_lines(out / name, [str(value)])
     for name, key in (("train", "train"), ("valid", "held_out")):
         found = {"output": history.objectives[key], "output-xent": history.objectives[f"{key}_xent"]}
-        lines = [f"Overall log-probability for '{output}' is {value:.6g} per frame" for output, value in found.items()]
+        # A recipe's compare_wer.sh takes the eighth word.
+        lines = [f"LOG (senone) Overall log-probability for '{o}' is {x:.6g} per frame" for o, x in found.items()]
         write_lines(out / "log" / f"compute_prob_{name}.final.log", lines)
+    write_lines(out / "log" / "progress.1.log", [f"num-parameters: {training.trainer.network.num_parameters}"])
 
 
 def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) -> None:
@@ -190,7 +197,7 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
         (out / CHECKPOINT).unlink(missing_ok=True)
         write_lines(out / _RUN_KEY, [f"{key} {first}"])
     prepared, history = time.monotonic(), training.run(first)
-    _describe(options, trainer, history, len(training.schedule.jobs))
+    _describe(options, trainer, history, training)
     if options.cleanup and options.remove_egs and options.egs_dir is None:
         for name in (SUPERVISION, "tree"):
             (egs / name).unlink()
@@ -201,6 +208,6 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
     report = Report(f"Training of {out}", {"Parameters": network.num_parameters}, history, seconds, whole.skipped)
     report.write(out)
     write_lines(out / "accuracy.report", [report.text()])
-    if options.email and options.smtp_server:
+    if options.email:
         report.mail(options.email, options.smtp_server)
     log.info("the model is %s", out / "final.mdl")

@@ -1,6 +1,7 @@
 """The options of Kaldi's `nnet3/chain/train.py`, under its names and with its defaults."""
 
 import re
+import shutil
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -74,15 +75,15 @@ class TrainPyOptions(Options):
     cleanup: bool = True
     remove_egs: bool = _named("cleanup.remove_egs", True)
     preserve_model_interval: int = _named("cleanup.preserve_model_interval", 100, ge=1)
-    email: str | None = _named("reporting.email", None, pattern=r"^[^\s@,<>]+@[^\s@,<>]+$")
+    email: str | None = _named("reporting.email", None, pattern=r"^\w[^\s@,<>]*@[^\s@,<>]+$")
     smtp_server: str | None = _named("reporting.smtp_server", None, pattern=r"^[\w.-]+(:\d{1,5})?$")
-    """senone's own: Kaldi runs `mail`."""
+    """senone's own. Without it, the program `mail` sends the report, as in Kaldi."""
     bfloat16: bool | None = None
 
     @model_validator(mode="after")
     def _can_be_done(self) -> Self:
-        if self.email and not self.smtp_server:
-            raise ValueError("--reporting.email needs a mail server: give --reporting.smtp-server HOST[:PORT]")
+        if self.email and not (self.smtp_server or shutil.which("mail")):
+            raise ValueError("--reporting.email needs the program `mail`, or --reporting.smtp-server HOST[:PORT]")
         return self
 
     def _minibatch_sizes(self) -> list[int]:

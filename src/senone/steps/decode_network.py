@@ -12,7 +12,7 @@ from senone.corpus.corpus import by_speaker
 from senone.corpus.data_dir import read_data_dir
 from senone.errors import SenoneError, UtteranceError
 from senone.features.cmvn import CmvnOptions, OnlineCmvn, OnlineCmvnOptions, cmvn_stats
-from senone.features.context import DeltaOptions, Transform
+from senone.features.context import Transform
 from senone.gmm.front_end import FrontEnd
 from senone.io.files import read_bytes
 from senone.io.kaldi import Reader, read_matrix
@@ -35,7 +35,7 @@ from senone.search.search import Scorer, Search
 from senone.steps.decode_folder import DecodeOptions, attempt, graph_for, in_jobs, write_jobs
 from senone.steps.placement import Placement
 from senone.steps.scoring import score_if_asked
-from senone.training.alignments import required_transforms
+from senone.training.alignments import read_by_job
 from senone.training.dataset import Dataset, Item
 
 Features = Callable[[Item], np.ndarray]
@@ -140,27 +140,28 @@ def nnet2(graph: Path, data: Path, dir: Path, *, options: Nnet2Options, workers:
     """Decode DATA to lattices in DIR with the nnet2 model in the folder above DIR, and score them."""
     if options.stage <= 1:
         source, dataset = source_of(dir), Dataset.read(data)
-        scoring, front_end, transforms = _scoring(source, options, "looped", nnet2=True), FrontEnd.read(source), {}
-        if options.feat_type == "lda" and front_end.matrix is None:
-            raise SenoneError("no such file", source / "final.mat")
-        if options.feat_type == "raw" or front_end.matrix is None:
-            order = read_integer(path) if (path := source / "delta_order").exists() else 0
-            front_end = replace(front_end, matrix=None, deltas=DeltaOptions(delta_order=order))
+        scoring, transforms = _scoring(source, options, "looped", nnet2=True), {}
+        order = read_integer(path) if (path := source / "delta_order").exists() else 0
+        front_end = FrontEnd.for_nnet2(source, options.feat_type, order)
         if options.transform_dir:
             theirs = [
                 path
                 for folder in (options.transform_dir, source_of(options.transform_dir))
                 if (path := folder / "final.mat").exists()
             ]
-            if front_end.matrix is None or not any(
+            if front_end.matrix is not None and not any(
                 np.array_equal(read_matrix(path), front_end.matrix) for path in theirs
             ):
                 raise SenoneError(
                     f"its transforms are not for the features of {source / 'final.mat'}", options.transform_dir
                 )
-            transforms = required_transforms(options.transform_dir, dataset.speakers())
+            transforms = read_by_job(options.transform_dir, front_end.nnet2_transforms, Reader.matrix)
+            if transforms.keys().isdisjoint(dataset.speakers()):
+                raise SenoneError("has no transforms for the speakers of the data", options.transform_dir)
 
         def features(item: Item) -> np.ndarray:
+            if transforms and item.speaker not in transforms:
+                raise UtteranceError("its speaker has no fMLLR transform")
             frames = front_end.apply(dataset.features[item.id], dataset.cmvn[item.speaker])
             return Transform(frames.shape[1], transforms[item.speaker]).push(frames) if transforms else frames
 

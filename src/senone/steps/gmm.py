@@ -3,14 +3,20 @@
 from pathlib import Path
 
 from senone.corpus.corpus import report_skipped
+from senone.corpus.splitting import split_speakers
+from senone.fst.files import put_fst
+from senone.fst.fst import Fst
+from senone.graph.folder import read_hmms
+from senone.graph.hclg import transcript_graph
 from senone.graph.lang import Lang
+from senone.io.tables import remove_later_jobs, write_ark
 from senone.io.text import write_lines
 from senone.runtime.workers import Workers
 from senone.steps.placement import Placement
 from senone.training import alignment_lattices
 from senone.training import gmm_stages as stages
 from senone.training.alignments import read_num_jobs
-from senone.training.dataset import Dataset
+from senone.training.dataset import Dataset, Item
 from senone.training.gmm_options import (
     AlignFmllrOptions,
     AlignLatticeOptions,
@@ -30,6 +36,21 @@ def _rung(data: Path, lang_dir: Path, out: Path, workers: Workers, num_jobs: int
 def _report(rung: stages.Rung) -> None:
     report_skipped(rung.failed, rung.out / "skipped")
     write_lines(rung.out / "log" / "summary.log", [rung.summary])
+
+
+def _write_graphs(rung: stages.Rung, options: AlignLatticeOptions) -> None:
+    """`fsts.N.gz`, with the transitions' costs. Nothing here reads them, but recipes stop if they can't delete them."""
+    (tree, model), speakers, scales = read_hmms(rung.out), rung.corpus.data.speakers(), options.scale_opts
+    costs, jobs = model.costs(scales.transition_scale, scales.self_loop_scale), split_speakers(speakers, rung.num_jobs)
+
+    def graph(item: Item) -> Fst:
+        bare = transcript_graph(rung.lang.lexicon, item.words, tree, model)
+        return bare.with_arcs(weight=bare.arcs["weight"] + costs[bare.arcs["ilabel"]])
+
+    for job, names in enumerate(jobs, 1):
+        items = sorted(item for name in names for item in speakers[name] if item.id not in rung.failed)
+        write_ark(rung.out / f"fsts.{job}.gz", ((item.id, graph(item)) for item in items), put_fst)
+    remove_later_jobs(rung.out, "fsts.*.gz", len(jobs))
 
 
 def train_mono(
@@ -130,4 +151,5 @@ def align_fmllr_lats(
 ) -> None:
     """As align_fmllr, with lattices of the likely pronunciations and pauses beside the alignments."""
     alignment_lattices.align_fmllr_lats(rung := _rung(data, lang, dir, workers, placement.num_files), src, options)
+    _write_graphs(rung, options)
     _report(rung)

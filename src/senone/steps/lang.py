@@ -5,6 +5,7 @@ from pathlib import Path
 from senone.graph import prepare_lang as stage
 from senone.lang import symbols
 from senone.lang.dictionary import Dictionary
+from senone.runtime.progress import log
 
 
 class PrepareLangOptions(stage.LangOptions):
@@ -18,5 +19,8 @@ def prepare_lang(dict_dir: Path, oov_word: str, tmp_dir: Path, lang: Path, *, op
 
 
 def check_phones_compatible(phones1: Path, phones2: Path) -> None:
-    """Fail unless two phones.txt agree on all but their disambiguation symbols."""
+    """Fail unless two phones.txt agree on all but their disambiguation symbols. Old folders may lack theirs."""
+    if phones1.exists() != phones2.exists():
+        log.warning("there is no %s, so the phones can't be compared", phones2 if phones1.exists() else phones1)
+        return
     symbols.check_phones_compatible(phones1, phones2)

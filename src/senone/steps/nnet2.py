@@ -4,13 +4,14 @@ from pathlib import Path
 
 from senone.errors import require_extra
 from senone.graph.lang import Lang
-from senone.io.files import require_files
+from senone.io.files import copy, require_files
 from senone.lang.symbols import check_phones_compatible
 from senone.runtime.workers import Workers
+from senone.steps.held_out import ORIGINALS, copies
 from senone.training import tanh_inputs
 from senone.training.dataset import Dataset
 from senone.training.tanh_inputs import LabelledFrames
-from senone.training.tanh_options import EgsOptions, LdaOptions, TanhOptions
+from senone.training.tanh_options import EgsOptions, InputOptions, LdaOptions, TanhOptions
 
 
 def _read(data: Path, lang: Path, ali: Path) -> Dataset:
@@ -20,15 +21,31 @@ def _read(data: Path, lang: Path, ali: Path) -> Dataset:
     return Dataset.read(data)
 
 
+def _frames(data: Dataset, lang: Path, ali: Path, out: Path, options: InputOptions, workers: Workers) -> LabelledFrames:
+    frames = LabelledFrames(data, ali, out, options, workers)
+    for path in (ali / "tree", lang / "phones.txt"):
+        copy(path, out / path.name)
+    return frames
+
+
+def _held_out(data: Dataset, folder: Path, options: EgsOptions) -> list[str]:
+    """Where no utterance has copies, the choice is left to the stage."""
+    if not (folder / ORIGINALS).exists():
+        return []
+    groups = copies(data, folder)
+    return [key for group in groups[: tanh_inputs.num_held_out(len(groups), options)] for key in group]
+
+
 def get_lda(data: Path, lang: Path, ali: Path, dir: Path, *, options: LdaOptions, workers: Workers) -> None:
     """Estimate the LDA-like transform of a network's spliced input: DIR/lda.mat."""
-    frames = LabelledFrames(_read(data, lang, ali), ali, dir, options, workers)
+    frames = _frames(_read(data, lang, ali), lang, ali, dir, options, workers)
     tanh_inputs.get_lda(frames, Lang(lang).phone_list("silence"), dir, options)
 
 
 def get_egs(data: Path, lang: Path, ali: Path, dir: Path, *, options: EgsOptions, workers: Workers) -> None:
     """Write shuffled training examples, and the subsets for diagnostics and combination, to DIR/egs."""
-    tanh_inputs.get_egs(LabelledFrames(_read(data, lang, ali), ali, dir, options, workers), dir, options)
+    frames = _frames(dataset := _read(data, lang, ali), lang, ali, dir, options, workers)
+    tanh_inputs.get_egs(frames, dir, options, _held_out(dataset, data, options))
 
 
 def train_tanh(data: Path, lang: Path, ali: Path, dir: Path, *, options: TanhOptions, workers: Workers) -> None:
@@ -36,4 +53,5 @@ def train_tanh(data: Path, lang: Path, ali: Path, dir: Path, *, options: TanhOpt
     require_extra("train", "training a network", "torch")
     from senone.training import tanh_training
 
-    tanh_training.train_tanh(_read(data, lang, ali), Lang(lang), ali, dir, options, workers)
+    held_out = _held_out(dataset := _read(data, lang, ali), data, options.for_egs())
+    tanh_training.train_tanh(dataset, Lang(lang), ali, dir, options, workers, held_out)

@@ -29,11 +29,14 @@ from senone.steps.scoring import ScoredOptions, score_if_asked
 
 
 class RescoreOptions(ScoredOptions):
-    mode: int = Field(4, ge=3, le=4)
-    """3 takes out the old LM's costs; 4 makes all graph costs anew."""
+    mode: int = Field(4, ge=1, le=5)
+    """4 makes all graph costs anew. The others take out the old LM's: its cheapest, or in mode 5 its exact ones.
+
+    The new LM's costs are exact, except in modes 1 and 2, where it may back off without need.
+    """
     self_loop_scale: float = 0.1
     acoustic_scale: float = 0.1
-    """As in Kaldi, it has no part in these modes."""
+    """It guides Kaldi's pruning in mode 5. Nothing is pruned here."""
 
 
 class ConstArpaOptions(ScoredOptions):
@@ -49,6 +52,11 @@ def _rescore(source: Path, out: Path, change: Callable[[Lattice], Lattice], work
     write_jobs(out, (workers.map(changed, read_lattices(path)) for path in lattice_files(source)), 0, "rescorelm")
     for name in (MODEL_POINTER, "segments") if (source / MODEL_POINTER).is_file() else ():
         copy(source / name, out / name)
+
+
+def _reversed(change: Callable[..., Lattice], lattice: Lattice, grammar: Fst) -> Lattice:
+    """Add what `change` would take out of the graph costs, or take out what it would add."""
+    return change(lattice.scaled(graph=-1), grammar).scaled(graph=-1)
 
 
 def _pronunciation_tree(lang: Lang) -> Fst:
@@ -70,17 +78,19 @@ def lmrescore(
 ) -> None:
     """Give the lattices in IN_DIR the G.fst of NEW_LANG, and in mode 4 its lexicon too, and score them."""
     grammar = word_acceptor(read_fst(new_lang / "G.fst"))
-    if options.mode == 3:
+    add = partial(_reversed, without_grammar) if options.mode < 3 else with_grammar
+    if options.mode != 4:
         check_same_words(old_lang / "words.txt", new_lang / "words.txt")
-        bare = partial(without_grammar, grammar=word_acceptor(read_fst(old_lang / "G.fst")))
+        remove = partial(_reversed, with_grammar) if options.mode == 5 else without_grammar
+        bare = partial(remove, grammar=word_acceptor(read_fst(old_lang / "G.fst")))
     else:
         check_phones_compatible(old_lang / "phones.txt", new_lang / "phones.txt")
         model = read_object(model_of(in_dir), TransitionModel.read)
-        if model.topology.has_loop_pdfs and "self_loop_scale" not in options.model_fields_set:
+        if model.topology.is_chain and "self_loop_scale" not in options.model_fields_set:
             log.warning("this is a chain model, so it needs --self-loop-scale 1.0")
         lexicon = _pronunciation_tree(Lang(new_lang))
         bare = partial(relexicalised, lexicon=lexicon, model=model, self_loop_scale=options.self_loop_scale)
-    _rescore(in_dir, out_dir, lambda lattice: with_grammar(bare(lattice), grammar), workers)
+    _rescore(in_dir, out_dir, lambda lattice: add(bare(lattice), grammar), workers)
     score_if_asked(data, new_lang, out_dir, options, workers)
 
 

@@ -1,5 +1,7 @@
 """Steps that read a folder of lattices: scoring it, and writing its words with their times."""
 
+import os
+import shlex
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -11,7 +13,7 @@ from senone.corpus.corpus import report_skipped
 from senone.corpus.data_dir import read_segments, read_speakers, read_texts
 from senone.errors import SenoneError, UtteranceError
 from senone.hmm.transitions import TransitionModel
-from senone.io.files import copy, read_bytes
+from senone.io.files import copy, read_bytes, run_pipe, write_bytes
 from senone.io.kaldi import read_object
 from senone.io.text import read_integer, read_keyed, split_words, write_lines
 from senone.lang.symbols import SymbolTable
@@ -30,6 +32,7 @@ from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 
 _FRAME_SECONDS = 0.01
+_OWN_SCORER = Path("local/score.sh")
 
 
 class GridOptions(Options):
@@ -85,7 +88,19 @@ def score_if_asked(data: Path, words: Path, folder: Path, options: ScoredOptions
     if not options.skip_scoring and not (data / "text").exists():
         log.warning("not scoring, as %s has no `text`", data)
     elif not options.skip_scoring:
+        if _OWN_SCORER.exists() and not _OWN_SCORER.resolve().name.startswith("score_kaldi"):
+            log.warning("scoring as score_kaldi_wer.sh does: %s is not run, so its figures may differ", _OWN_SCORER)
         score_wer(data, words, folder, options=options.scoring_opts, workers=workers)
+
+
+def _written_and_filtered(texts: Texts, path: Path, side: str) -> Texts:
+    """Through the recipe's filter for that side, if it has one. WSJ's take out noises and unknown words."""
+    write_lines(path, (" ".join(pair) for pair in sorted(texts.items())))
+    filters = (f"local/wer_{name}_filter" for name in (side, "output"))
+    if program := next((name for name in filters if os.access(name, os.X_OK)), None):
+        write_bytes(path, run_pipe(f"{program} < {shlex.quote(str(path))}"))
+        return read_texts(path)
+    return texts
 
 
 def score_wer(data: Path, lang_or_graph: Path, dir: Path, *, options: WerOptions, workers: Workers) -> None:
@@ -93,8 +108,10 @@ def score_wer(data: Path, lang_or_graph: Path, dir: Path, *, options: WerOptions
     references, grid, out = read_texts(data / "text"), options.grid(), dir / "scoring_kaldi"
     lattices, words = read_lattices(*lattice_files(dir)), SymbolTable.read(lang_or_graph / "words.txt")
     heard = sweep(lattices, words, grid, workers, options.beam if options.decode_mbr else None)
+    references = _written_and_filtered(references, out / "test_filt.txt", "ref")
+    for weights, (lm, cost) in grid.items():
+        heard[weights] = _written_and_filtered(heard[weights], out / f"penalty_{cost}" / f"{lm}.txt", "hyp")
     totals = errors_over(heard, references, split_words)
-    write_lines(out / "test_filt.txt", (f"{name} {text}" for name, text in sorted(references.items())))
     lines = {}
     for weights, (lm, cost) in grid.items():
         errors, path = totals[weights], dir / f"wer_{lm}_{cost}"
@@ -102,7 +119,6 @@ def score_wer(data: Path, lang_or_graph: Path, dir: Path, *, options: WerOptions
         lines[weights] = f"{errors.line()}{' [PARTIAL]' * bool(absent)}", path
         summary = f"Scored {errors.sentences} sentences, {absent} not present in hyp."
         write_lines(path, [lines[weights][0], errors.sentence_line(), summary])
-        write_lines(out / f"penalty_{cost}" / f"{lm}.txt", (" ".join(pair) for pair in sorted(heard[weights].items())))
     best = min(totals, key=lambda weights: totals[weights].total)
     if options.stats:
         for name, value in zip(("lmwt", "wip"), grid[best], strict=True):
@@ -189,7 +205,7 @@ def _frame_seconds(source: Path, model: TransitionModel) -> float:
             or 0
         )
     stated = source / "frame_subsampling_factor"
-    return _FRAME_SECONDS * (read_integer(stated) if stated.exists() else 3 if model.topology.has_loop_pdfs else 1)
+    return _FRAME_SECONDS * (read_integer(stated) if stated.exists() else model.topology.natural_subsampling)
 
 
 def get_ctm_conf(data: Path, lang_or_graph: Path, dir: Path, *, options: ConfidenceOptions, workers: Workers) -> None:

@@ -4,6 +4,7 @@ import io
 import os
 import smtplib
 import ssl
+import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from email.message import EmailMessage
@@ -103,21 +104,31 @@ class Report:
     def write(self, folder: Path) -> None:
         write_bytes(folder / REPORT, self.html().encode(errors="replace"))
 
-    def mail(self, address: str, server: str) -> None:
-        """Through `host` or `host:port`, encrypted where the server can do that. A failure is only a warning."""
+    def mail(self, address: str, server: str | None) -> None:
+        """Through `server`, or else the program `mail`. A failure is only a warning."""
+        subject = " ".join(self.title.split())
+        try:
+            if server:
+                self._send(address, subject, server)
+            else:
+                subprocess.run(
+                    ["mail", "-s", subject, address], input=self.text().encode(), check=True, timeout=_MAIL_SECONDS
+                )
+        except (OSError, OverflowError, subprocess.SubprocessError) as error:
+            log.warning("the report could not be mailed through %s: %s", server or "`mail`", error)
+
+    def _send(self, address: str, subject: str, server: str) -> None:
+        """`server` is `host` or `host:port`. The connection is encrypted where it can do that."""
         message = EmailMessage()
-        message["From"], message["To"], message["Subject"] = address, address, " ".join(self.title.split())
+        message["From"], message["To"], message["Subject"] = address, address, subject
         message.set_content(self.text())
         message.add_attachment(self.html(), "html", filename=REPORT)
         user, password = (os.environ.get(f"SENONE_SMTP_{name}", "") for name in ("USER", "PASSWORD"))
         host, _, port = server.partition(":")
-        try:
-            with smtplib.SMTP(host, int(port or 0), timeout=_MAIL_SECONDS) as connection:
-                connection.ehlo()
-                if user or connection.has_extn("starttls"):  # a password never travels in the clear
-                    connection.starttls(context=ssl.create_default_context())
-                if user:
-                    connection.login(user, password)
-                connection.send_message(message)
-        except (OSError, OverflowError) as error:
-            log.warning("the report could not be mailed through %s: %s", server, error)
+        with smtplib.SMTP(host, int(port or 0), timeout=_MAIL_SECONDS) as connection:
+            connection.ehlo()
+            if user or connection.has_extn("starttls"):  # a password never travels in the clear
+                connection.starttls(context=ssl.create_default_context())
+            if user:
+                connection.login(user, password)
+            connection.send_message(message)

@@ -1,13 +1,11 @@
 """The stages before nnet2 training: its input transform, and its shuffled examples."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from senone.errors import SenoneError, some
-from senone.features.context import DeltaOptions
 from senone.gmm.front_end import FrontEnd
 from senone.gmm.lda import LdaStats
 from senone.hmm.transitions import TransitionModel
@@ -18,7 +16,7 @@ from senone.nnet.examples import Examples, pack_examples
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 from senone.training.aligned_frames import AlignedFrames
-from senone.training.alignments import read_alignments, read_by_job, read_transforms
+from senone.training.alignments import read_alignments, read_by_job
 from senone.training.dataset import Dataset, Item, seed_of
 from senone.training.tanh_options import EgsOptions, InputOptions, LdaOptions
 
@@ -31,13 +29,14 @@ class LabelledFrames:
 
     def __init__(self, data: Dataset, source: Path, out: Path, options: InputOptions, workers: Workers):
         self.transitions = read_object(source / "final.mdl", TransitionModel.read)
-        front_end, transforms = FrontEnd.read(source), read_transforms(options.transform_dir or source)
-        if options.transform_dir and not transforms:
-            raise SenoneError("no such file", options.transform_dir / "trans.1")
-        if options.transform_dir and front_end.matrix is None:
-            raise SenoneError("has no final.mat, so the fMLLR transforms of --transform-dir can't be used", source)
-        if front_end.matrix is None:  # splicing does what deltas would
-            front_end, transforms = replace(front_end, deltas=DeltaOptions(delta_order=0)), {}
+        adapted = options.transform_dir or source
+        implied = "raw" if (adapted / "raw_trans.1").exists() else None
+        front_end = FrontEnd.for_nnet2(source, options.feat_type or implied)
+        pattern, transforms = front_end.nnet2_transforms, {}
+        if options.transform_dir or (adapted / pattern.format(1)).exists():
+            transforms = read_by_job(adapted, pattern, Reader.matrix)
+            if transforms.keys().isdisjoint(data.speakers()):
+                raise SenoneError("has no fMLLR transform for any speaker of the data", adapted)
         self.corpus, self.width = AlignedFrames(data, out, workers), options.splice_width
         self.corpus.load_alignments(read_alignments(source, self.transitions))
         self.corpus.load_frames(front_end, transforms)
@@ -77,7 +76,7 @@ def _shuffled(items: list[Item]) -> list[Item]:
 
 
 def get_lda(source: LabelledFrames, silence: Collection[int], out: Path, options: LdaOptions) -> None:
-    """Write `lda.mat`, `feat_dim` and `lda_dim`."""
+    """Write `lda.mat`, and the files that give its sizes."""
     frames = source.frames_of(_shuffled(source.items)[: options.num_feats])
     frames = frames[source.transitions.weights_of(list(silence), 0)[source.corpus.alignment[frames]] > 0]
     frames = frames[:: int(np.clip(len(frames) // _ENOUGH_FOR_LDA, 1, max(1, options.rand_prune)))]
@@ -89,23 +88,24 @@ def get_lda(source: LabelledFrames, silence: Collection[int], out: Path, options
     stats = source.corpus.workers.reduce(of_block, np.array_split(frames, 1 + len(frames) // _BLOCK))
     matrix = stats.network_input(options.lda_dim or len(stats.scatter), options.within_class_factor)
     write_array(out / "lda.mat", matrix.astype(np.float32))
-    write_lines(out / "feat_dim", [str(source.corpus.frames.shape[1])])
-    write_lines(out / "lda_dim", [str(len(matrix))])
+    for name, size in (("feat_dim", source.corpus.frames.shape[1]), ("lda_dim", len(matrix)), ("ivector_dim", 0)):
+        write_lines(out / name, [str(size)])
+
+
+def num_held_out(total: int, options: EgsOptions) -> int:
+    if 2 * options.num_utts_subset <= total:
+        return options.num_utts_subset
+    count = max(1, total // 10)
+    log.warning("there are only %d utterances, so %d are held out, not %d", total, count, options.num_utts_subset)
+    return count
 
 
 def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Collection[str] = ()) -> list[Path]:
     """Write `out/egs`, and return the archives of training examples. By default, random utterances are held out."""
-    items, count, folder = _shuffled(source.items), options.num_utts_subset, out / "egs"
+    items, folder = _shuffled(source.items), out / "egs"
     if options.spk_vecs_dir:
         source.add_speaker_vectors(options.spk_vecs_dir)
-    if not held_out and 2 * count > len(items):
-        count = max(1, len(items) // 10)
-        log.warning(
-            "there are only %d utterances, so %d are held out, not %d",
-            len(items),
-            count,
-            options.num_utts_subset,
-        )
+    count = options.num_utts_subset if held_out else num_held_out(len(items), options)
     names = set(held_out) & {item.id for item in items} or {item.id for item in items[:count]}
     valid, train = (
         [item for item in items if item.id in names],
@@ -117,7 +117,7 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
     write_lines(out / "valid_uttlist", sorted(names))
     write_lines(out / "train_subset_uttlist", sorted(item.id for item in train[:count]))
 
-    if options.stage <= 0:
+    if options.stage <= 2:
         rng = np.random.default_rng(0)
         pools = [rng.permutation(source.frames_of(subset)) for subset in (valid, train[:count])]
         for name, pool in zip(("valid", "train"), pools, strict=True):
@@ -131,7 +131,7 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
         if not len(combine):
             raise SenoneError("--num-valid-frames-combine and --num-train-frames-combine can't both be 0")
         source.write(folder / "combine.egs", combine)
-    if options.stage > 4:
+    if options.stage > 5:
         return []
 
     frames, jobs = np.random.default_rng(1).permutation(source.frames_of(train)), options.num_jobs_nnet

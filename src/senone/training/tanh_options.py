@@ -1,7 +1,7 @@
 """Options of the nnet2 tanh recipe, under the names and with the defaults of Kaldi's scripts."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,8 @@ from senone.options import Options, Words
 
 class InputOptions(Options):
     splice_width: int = Field(4, ge=0, le=50)
+    feat_type: Literal["raw", "lda"] | None = None
+    """By default lda, where the alignments have a final.mat and their fMLLR transforms are not raw ones."""
     transform_dir: Path | None = None
     """Where the fMLLR transforms are. By default, with the alignments."""
 
@@ -35,7 +37,7 @@ class EgsOptions(InputOptions):
     num_train_frames_combine: int = Field(10_000, ge=0)
     spk_vecs_dir: Path | None = None
     stage: int = 0
-    """Above 0, the diagnostic examples are kept as they are; above 4, all are."""
+    """Above 2, the diagnostic examples are kept as they are; above 5, all are."""
 
 
 class TanhOptions(Options):
