@@ -13,8 +13,9 @@ from senone.corpus.corpus import report_skipped
 from senone.corpus.data_dir import read_segments, read_speakers, read_texts
 from senone.errors import SenoneError, UtteranceError
 from senone.hmm.transitions import TransitionModel
-from senone.io.files import copy, read_bytes, run_pipe, write_bytes
+from senone.io.files import copy, read_bytes, write_bytes
 from senone.io.kaldi import read_object
+from senone.io.spool import printed_by
 from senone.io.text import read_integer, read_keyed, split_words, write_lines
 from senone.lang.symbols import SymbolTable
 from senone.lattice.determinize import if_needed
@@ -98,7 +99,7 @@ def _written_and_filtered(texts: Texts, path: Path, side: str) -> Texts:
     write_lines(path, (" ".join(pair) for pair in sorted(texts.items())))
     filters = (f"local/wer_{name}_filter" for name in (side, "output"))
     if program := next((name for name in filters if os.access(name, os.X_OK)), None):
-        write_bytes(path, run_pipe(f"{program} < {shlex.quote(str(path))}"))
+        write_bytes(path, b"".join(printed_by(f"{program} < {shlex.quote(str(path))}")))
         return read_texts(path)
     return texts
 
