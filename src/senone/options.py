@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from senone.errors import SenoneError
-from senone.io.text import read_lines, write_lines
+from senone.io.text import MEGABYTE, read_lines, write_lines
 
-_COMMENT = re.compile(r"(^|\s+)#.*")
-_SETTING = re.compile(r"(?:--)?(?P<name>[\w.][\w.-]*)(?:(?:\s*=\s*|\s+)(?P<value>.*?))?;?")
+LARGEST_CONFIG = MEGABYTE
+
+_COMMENT = re.compile(r"(?<!\S)#.*")
+_SETTING = re.compile(r"(?:--)?(?P<name>[\w.][\w.-]*+)(?:(?:\s*+=\s*+|\s++)(?P<value>.*?))?;?")
 
 
 class Setting(NamedTuple):
@@ -28,7 +30,7 @@ def parse_settings(items: Iterable[tuple[int | None, str]], path: Path | None = 
     for number, text in items:
         match = _SETTING.fullmatch(text)
         if not match:
-            raise SenoneError(f"expected --name=value, found {text!r}", path, number)
+            raise SenoneError(f"expected --name=value, found {text[:60]!r}", path, number)
         value = "true" if match["value"] is None else match["value"].strip("\"'")
         settings[match["name"].replace("-", "_")] = Setting(value, path, number)
     return settings
@@ -36,7 +38,7 @@ def parse_settings(items: Iterable[tuple[int | None, str]], path: Path | None = 
 
 def read_config(path: Path) -> dict[str, Setting]:
     """A file with one setting on each line, and comments after `#`."""
-    lines = ((number, _COMMENT.sub("", line)) for number, line in read_lines(path))
+    lines = ((number, _COMMENT.sub("", line).rstrip()) for number, line in read_lines(path, LARGEST_CONFIG))
     return parse_settings((line for line in lines if line[1]), path)
 
 
@@ -122,4 +124,4 @@ def explain(error: ValidationError) -> str:
         return f"{name} is required"
     if fault["type"] == "extra_forbidden":
         return f"{name} is not a supported option"
-    return f"{name}={fault['input']}: {message[0].lower()}{message[1:]}" if fault["loc"] else message
+    return f"{name}={str(fault['input'])[:200]}: {message[0].lower()}{message[1:]}" if fault["loc"] else message

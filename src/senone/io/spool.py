@@ -65,7 +65,11 @@ def printed_by(command: str) -> Iterator[bytes]:
     """What a shell command from one of the user's own lists prints. Never give it one from a model."""
     with tempfile.TemporaryFile() as errors:
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": errors}
-        with subprocess.Popen(command, shell=True, **streams) as process:
+        try:
+            process = subprocess.Popen(command, shell=True, **streams)
+        except OSError as error:
+            raise SenoneError(f"`{command[:200]}` can't be run: {error.strerror}") from None
+        with process:
             while process.stdout and (block := process.stdout.read(_BLOCK_BYTES)):
                 yield block
         if process.returncode:

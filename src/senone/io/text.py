@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from senone.errors import OnFault, SenoneError, stop
 from senone.io.files import StrPath, open_input, open_output
@@ -16,7 +17,8 @@ LONGEST_LINE = 16 * MEGABYTE
 HYPHEN, LINE_END = r"[-\u00ad\u2010]", r"[ \t]*+\r?\n[ \t]*+"
 
 # Curly apostrophes and typographic hyphens become plain ones; soft hyphens and zero-width marks go.
-_TYPOGRAPHY = str.maketrans("\u2019\u2018\u2010\u2011", "''--", "\u00ad\u200b\u2060\ufeff")
+_DIRECTION_MARKS = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+_TYPOGRAPHY = str.maketrans("\u2019\u2018\u2010\u2011", "''--", "\u00ad\u200b\u2060\ufeff" + _DIRECTION_MARKS)
 _UNDECODED = re.compile(r"[\udc80-\udcff]")
 _HOLDS_NUL = "is not UTF-8 text (it holds NUL bytes, as UTF-16 does): save it as UTF-8"
 _FIRST_READ = 1 << 14
@@ -25,7 +27,7 @@ _FIRST_READ = 1 << 14
 def read_lines(path: Path, most_bytes: int | None = None, on_fault: OnFault = stop) -> Iterator[tuple[int, str]]:
     """Each line that isn't blank, stripped, with its number."""
     with open_input(path) as stream:
-        source = io.BytesIO(_checked_size(stream.read(most_bytes + 1), most_bytes, path)) if most_bytes else stream
+        source = io.BytesIO(_within(most_bytes, stream, path)) if most_bytes else stream
         lines = io.TextIOWrapper(source, "utf-8-sig", "surrogateescape")
         for number, line in enumerate(iter(partial(lines.readline, LONGEST_LINE + 1), ""), 1):
             if "\0" in line:
@@ -39,16 +41,12 @@ def read_lines(path: Path, most_bytes: int | None = None, on_fault: OnFault = st
 
 
 def read_small(path: StrPath, most_bytes: int) -> bytes:
-    """With few calls to the system, as a corpus may have a million such files."""
+    """With no buffer, as a corpus may have a million such files."""
     try:
         with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
-            parts, size = [], 0
-            while size <= most_bytes and (part := stream.read(max(size, _FIRST_READ))):
-                parts.append(part)
-                size += len(part)
+            return _within(most_bytes, stream, path)
     except OSError as error:
         raise SenoneError(os.strerror(error.errno or 0).lower(), path) from None
-    return _checked_size(b"".join(parts), most_bytes, path)
 
 
 def read_text(path: StrPath, most_bytes: int) -> str:
@@ -60,10 +58,14 @@ def read_text(path: StrPath, most_bytes: int) -> str:
     return text
 
 
-def _checked_size(content: bytes, most: int, path: StrPath) -> bytes:
-    if len(content) > most:
-        raise SenoneError(f"is larger than the limit of {most // MEGABYTE} MB for this kind of file", path)
-    return content
+def _within(most_bytes: int, stream: IO[bytes], path: StrPath) -> bytes:
+    parts, size = [], 0
+    while part := stream.read(max(size, _FIRST_READ)):
+        parts.append(part)
+        size += len(part)
+        if size > most_bytes or (size >= _FIRST_READ and os.path.getsize(path) > most_bytes):  # noqa: PTH202
+            raise SenoneError(f"is larger than the limit of {most_bytes // MEGABYTE} MB for this kind of file", path)
+    return b"".join(parts)
 
 
 def _not_utf8(stray: re.Match[str], path: StrPath, number: int) -> SenoneError:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -69,10 +70,13 @@ class _Lines:
                 return
 
 
-def parse_arpa(blocks: Iterator[Block], path: Path) -> tuple[list[str], list[Section]]:
+def parse_arpa(blocks: Iterator[Block], path: Path, highest_order: int) -> tuple[list[str], list[Section]]:
     """The vocabulary, and each order's n-grams as the file lists them."""
     lines = _Lines(blocks)
-    while (line := lines.next()[1]) != _DATA:
+    while True:
+        deque(lines.until_heading(), 0)
+        if (line := lines.next()[1]) == _DATA:
+            break
         if not line:
             raise SenoneError(f"is not an ARPA language model: it has no {_DATA} line", path)
     declared: dict[int, int] = {}
@@ -82,6 +86,8 @@ def parse_arpa(blocks: Iterator[Block], path: Path) -> tuple[list[str], list[Sec
         number, line = lines.next()
     spellings, sections = Spellings(), list[Section]()
     while (heading := _SECTION.fullmatch(line)) and int(heading[1]) == len(sections) + 1:
+        if len(sections) == highest_order:
+            raise SenoneError(f"has longer n-grams than the limit of {highest_order} words", path, number)
         blocks_of_order = (block for part in ([Block.of("")], lines.until_heading()) for block in part)
         parts = [_parse_lines(block, len(sections) + 1, spellings, path) for block in blocks_of_order]
         words, log_probs, backoffs = map(np.concatenate, zip(*parts, strict=True))

@@ -13,6 +13,8 @@ from senone.io.files import open_input
 from senone.io.text import read_lines, split_words
 from senone.runtime.jit import helper, kernel
 
+LONGEST_LINE = 1 << 27  # some collections of text are all one line
+
 _BLOCK_CHARACTERS = 1 << 20
 _IS_BLANK = np.array([code < 128 and chr(code).isspace() for code in range(256)])
 _NEWLINE = ord("\n")
@@ -56,7 +58,9 @@ def read_blocks(path: Path) -> Iterator[Block]:
     with open_input(path) as stream:
         lines, number = io.TextIOWrapper(stream, "utf-8-sig"), 1
         try:
-            while (text := lines.read(_BLOCK_CHARACTERS) + lines.readline()) and "\0" not in text:
+            while (text := lines.read(_BLOCK_CHARACTERS) + lines.readline(LONGEST_LINE)) and "\0" not in text:
+                if len(text) == _BLOCK_CHARACTERS + LONGEST_LINE:
+                    raise SenoneError(f"has a line that is longer than the limit of {LONGEST_LINE:,} characters", path)
                 yield Block.of(text, number)
                 number += text.count("\n")
             if not text:

@@ -13,7 +13,6 @@ from senone.runtime.jit import kernel
 from senone.runtime.workers import Workers
 
 HIGHEST_ORDER = 32
-"""Of the models that are estimated, and of those in a G.carpa."""
 
 _LEAST_MASS = 1e-6  # less than this is lost in the rounding of logarithms
 _ROWS_AT_ONCE = 1 << 18
@@ -76,7 +75,7 @@ class NgramModel:
 
     @classmethod
     def parse(cls, blocks: Iterator[Block], path: Path) -> "NgramModel":
-        vocabulary, sections = parse_arpa(blocks, path)
+        vocabulary, sections = parse_arpa(blocks, path, HIGHEST_ORDER)
         return cls.of(vocabulary, [Ngrams(*section) for section in sections])
 
     def write(self, path: Path, workers: Workers | None = None) -> None:

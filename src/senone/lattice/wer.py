@@ -6,7 +6,12 @@ from dataclasses import dataclass
 import kaldialign
 import numpy as np
 
-_RESAMPLES = 5000
+from senone.errors import SenoneError
+
+LONGEST = 250_000
+"""Words or characters of one utterance. The time grows with its square."""
+
+_RESAMPLES, _MOST_CELLS = 5000, 1 << 22
 _GAP = " "  # no word holds a space
 
 
@@ -25,6 +30,8 @@ class Errors:
     def between(cls, reference: Sequence[str], hypothesis: Sequence[str]) -> "Errors":
         if not reference:
             return cls(0, len(hypothesis), 0, 0, 1, bool(hypothesis))
+        if (length := max(len(reference), len(hypothesis))) > LONGEST:
+            raise SenoneError(f"an utterance has {length:,} words or characters; the limit for scoring is {LONGEST:,}")
         counts = kaldialign.edit_distance(reference, hypothesis)
         return cls(len(reference), counts["ins"], counts["del"], counts["sub"], 1, counts["total"] > 0)
 
@@ -50,9 +57,29 @@ class Errors:
         return f"%SER {rate:.2f} [ {self.wrong_sentences} / {self.sentences} ]"
 
 
+def _aligned(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str, str]]:
+    """Long texts are cut where a best alignment crosses the middle, so that memory stays linear (Hirschberg, 1975)."""
+    if len(reference) * len(hypothesis) <= _MOST_CELLS or len(reference) < 2:
+        return kaldialign.align(reference, hypothesis, _GAP)
+    numbers: dict[str, int] = {}
+    said, heard = (np.array([numbers.setdefault(w, len(numbers)) for w in words]) for words in (reference, hypothesis))
+    half = len(said) // 2
+    cut = int((_distances(said[:half], heard) + _distances(said[half:][::-1], heard[::-1])[::-1]).argmin())
+    return _aligned(reference[:half], hypothesis[:cut]) + _aligned(reference[half:], hypothesis[cut:])
+
+
+def _distances(said: np.ndarray, heard: np.ndarray) -> np.ndarray:
+    """From `said` to each beginning of `heard`."""
+    row = np.zeros(len(heard) + 1, np.int32)  # less each one's length, which makes insertions free
+    for word in said:
+        row[1:], row[0] = np.minimum(row[1:] + 1, row[:-1] - (heard == word)), row[0] + 1
+        np.minimum.accumulate(row, out=row)
+    return row + np.arange(len(row))
+
+
 def confusions(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[tuple[str, str, str]]:
     """What happened at each place of their alignment, with the two words. `***` is a gap."""
-    for said, heard in kaldialign.align(reference, hypothesis, _GAP):
+    for said, heard in _aligned(reference, hypothesis):
         kind = (
             "insertion"
             if said == _GAP

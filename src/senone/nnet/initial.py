@@ -1,10 +1,14 @@
 """Fresh components, with the fields that Kaldi gives them and in its order."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from senone.errors import SenoneError
 from senone.nnet.network import Component
+
+MOST_PARAMETERS = 200_000_000
 
 _EMPTY = np.zeros(0, np.float32)
 _PRECONDITIONING = {"UpdatePeriod": 4, "NumSamplesHistory": 2000.0, "Alpha": 4.0}
@@ -16,7 +20,13 @@ def learning(max_change: float, l2: float = 0, rate_factor: float = 1) -> dict[s
     return {name: value for name, (value, unset) in fields.items() if value != unset} | {"LearningRate": 0.001}
 
 
+def check_size(parameters: int) -> None:
+    if parameters > MOST_PARAMETERS:
+        raise SenoneError(f"the network would have more than the limit of {MOST_PARAMETERS:,} parameters")
+
+
 def normal(rng: np.random.Generator, stddev: float, *shape: int) -> np.ndarray:
+    check_size(math.prod(shape))
     return rng.standard_normal(shape, np.float32) * np.float32(stddev)
 
 

@@ -11,9 +11,14 @@ from senone.errors import SenoneError
 from senone.io.text import read_lines
 from senone.nnet import layers, tdnn_layers
 from senone.nnet.descriptors import Call, Descriptor, call, operands, parse_descriptor
-from senone.nnet.layers import InputLayer, Layer, Place
+from senone.nnet.initial import check_size
+from senone.nnet.layers import WIDEST, InputLayer, Layer, Place
 from senone.nnet.network import Network, parse_line
+from senone.options import LARGEST_CONFIG
 
+MOST_LAYERS = 100
+
+_MOST_BINS = 1024
 _FRAMES = re.compile(r"-?\d+")
 _LAYERS_BACK = re.compile(r"\[(-\d+)\]")
 _NAMED: dict[str, type[Layer]] = {
@@ -55,7 +60,7 @@ class Xconfig:
 
     @classmethod
     def read(cls, path: Path, seed: int = 0) -> "Xconfig":
-        return cls.parse(read_lines(path), seed, path)
+        return cls.parse(read_lines(path, LARGEST_CONFIG), seed, path)
 
     @classmethod
     def parse(cls, lines: Iterable[tuple[int, str]], seed: int = 0, path: Path | str = "xconfig") -> "Xconfig":
@@ -74,7 +79,14 @@ class Xconfig:
         if layer.name in self._outputs:
             raise SenoneError(f"there is already a layer named {layer.name}")
         source, dim = ("", 0) if isinstance(layer, InputLayer) else self._resolve(parse_descriptor(layer.input))
+        if len(self.layers) == MOST_LAYERS or dim > WIDEST:
+            raise SenoneError(f"a network may have at most {MOST_LAYERS} layers, with inputs of up to {WIDEST} columns")
+        if isinstance(layer, tdnn_layers.IdctLayer) and max(dim, layer.dim or 0) > _MOST_BINS:
+            raise SenoneError(f"an idct-layer may have at most {_MOST_BINS} columns")
+        check_size(dim * dim if isinstance(layer, layers.FixedAffineLayer) else 0)
         self._outputs[layer.name] = layer.add_to(Place(self.network, kind, source, dim, rng))
+        fields = (value for part in self.network.components.values() for value in part.fields.values())
+        check_size(sum(value.size for value in fields if isinstance(value, np.ndarray)))
         self.layers.append(layer)
 
     def _resolve(self, descriptor: Descriptor) -> tuple[Descriptor, int]:
