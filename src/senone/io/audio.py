@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import soundfile
@@ -20,6 +20,7 @@ import soxr
 from senone.errors import SenoneError, UtteranceError
 from senone.io import containers
 from senone.io.files import StrPath
+from senone.io.lengths import with_true_length
 from senone.io.spool import Spool
 from senone.io.tables import Location
 
@@ -36,6 +37,7 @@ _LOUDEST_FLOAT = 16  # float audio may clip a little past ±1, but more than thi
 _SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 _MP3_SIZE = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
+_OGG_SERIAL = re.compile(rb"OggS\0[\0-\7].{8}(.{4})", re.DOTALL)
 UNKNOWN_SIZE = 0x7F000000  # programs that write WAV to a pipe put a size above this in the header
 
 _UNKNOWN_FRAMES = 1 << 62  # and libsndfile gives more than this for FLAC that was written so
@@ -51,6 +53,14 @@ class _Sound(soundfile.SoundFile):
     def seekable(self) -> bool:
         """Otherwise each read ends in a seek to where it ended, which makes an MP3's decoder print errors."""
         return False
+
+    def go_to(self, frame: int) -> None:
+        """From the start. Some codings, such as the GSM of voicemail, can only be read through."""
+        if super().seekable():
+            self.seek(frame)
+        else:
+            for position in range(0, frame, _BLOCK_SAMPLES):
+                self.read(min(_BLOCK_SAMPLES, frame - position), "int16")
 
 
 @dataclass(frozen=True)
@@ -116,7 +126,7 @@ class AudioSource:
             if last <= first:
                 raise SenoneError(f"the segment from {start:g} to {end:g} s is empty")
             if first:
-                sound.seek(first)
+                sound.go_to(first)
             for position in range(first, last, _BLOCK_SAMPLES):
                 yield Audio(block := self._block(sound, min(_BLOCK_SAMPLES, last - position)), sound.samplerate)
                 if len(block) < _BLOCK_SAMPLES:
@@ -183,6 +193,10 @@ class AudioSource:
                 if containers.STARTS.match(head):
                     stream.seek(0)
                     stored = self._kept("decoded", containers.decoded(stream))
+                elif mended := with_true_length(stream, head, size):
+                    stored = self._kept("decoded", mended)
+                elif _is_chained_ogg(stream, head, size):
+                    raise SenoneError("is joined from several Ogg files: convert it, or cut it apart")
             if head.startswith(b"NIST") and b"shorten" in head[:1024]:
                 raise SenoneError("is SPHERE that is compressed by shorten: convert it with sph2pipe")
             with _Sound(os.fsencode(stored) if isinstance(stored, str) else stored.open()) as sound:
@@ -238,6 +252,14 @@ def checked_rate(rate: float) -> int:
         limits = f"from {LOWEST_RATE} to {HIGHEST_RATE}"
         raise SenoneError(f"the sample rate must be a whole number of Hz {limits}, not {rate!r}")
     return int(rate)
+
+
+def _is_chained_ogg(stream: IO[bytes], head: bytes, size: int) -> bool:
+    """Whether the first and last pages have different serial numbers. libsndfile would read only the first's stream."""
+    if not (first := _OGG_SERIAL.match(head)) or b"OggS\0\2" in head[1:512]:  # several at once begin together
+        return False
+    stream.seek(max(0, size - len(head)))
+    return any(serial != first[1] for serial in _OGG_SERIAL.findall(stream.read())[-1:])
 
 
 def _is_truncated(sound: soundfile.SoundFile, head: bytes, size: int) -> bool:
