@@ -7,6 +7,7 @@ from typing import Any
 
 from numba import types
 from numba.core.caching import FunctionCache
+from numba.core.compiler import CompileResult
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
 
@@ -22,6 +23,12 @@ def _explain_the_wait() -> None:
         log.info("compiling for this processor, which only a first run does")
 
 
+class _Result(CompileResult):
+    def _find_referenced_environments(self) -> list[Any]:
+        """Loading one imports the module of Numba that it is from, and maybe SciPy. Only `print` would need them."""
+        return []
+
+
 class _Cache(FunctionCache):
     """Loads machine code without first importing the whole compiler and SciPy, which takes half of a start."""
 
@@ -34,8 +41,14 @@ class _Cache(FunctionCache):
             _explain_the_wait()
         return found
 
+    def save_overload(self, signature: Any, result: Any) -> None:
+        super().save_overload(signature, _Result(*result))
+
 
 class _Dispatcher(CPUDispatcher):
+    def _compilation_chain_init_hook(self) -> None:
+        """Numba would look through all installed packages for extensions, which no kernel uses."""
+
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Numba would compile a function anew for each constant that a kernel passes it, such as a counter's 0."""
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
