@@ -7,7 +7,8 @@ from pydantic import Field
 
 from senone.errors import SenoneError
 from senone.options import Options
-from senone.runtime.jit import kernel, summing_kernel
+from senone.runtime.jit import kernel, lean_kernel
+from senone.runtime.lanes import WIDTH, load, store
 
 
 class SpliceOptions(Options):
@@ -80,22 +81,31 @@ class ExactTransform(Transform):
 
     def __init__(self, dim: int, matrix: np.ndarray):
         super().__init__(dim, matrix)
-        self._linear = np.ascontiguousarray(self._linear.T)
+        self._columns = np.zeros((dim + 1, -(-len(matrix) // WIDTH) * WIDTH), np.float32)
+        self._columns[:dim, : len(matrix)], self._columns[dim, : len(matrix)] = self._linear, self._offset
 
     def push(self, block: np.ndarray) -> np.ndarray:
-        return _transform(block, self._linear, self._offset)
+        out = np.empty((len(block), self._columns.shape[1]), np.float32)
+        _transform(block, self._columns, out)
+        return np.ascontiguousarray(out[:, : len(self._offset)])
 
 
-@summing_kernel
-def _transform(frames: np.ndarray, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    out = np.empty((len(frames), len(rows)), np.float32)
-    for t in range(len(frames)):
-        for row in range(len(rows)):
-            total = offset[row]
-            for d in range(frames.shape[1]):
-                total += frames[t, d] * rows[row, d]
-            out[t, row] = total
-    return out
+@lean_kernel
+def _transform(frames: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """The last row of `columns` is the offset. Four frames share each load, and the last frame fills a short group."""
+    (count, dim), width = frames.shape, columns.shape[1]
+    for t in range(0, count, 4):
+        u, v, w = min(t + 1, count - 1), min(t + 2, count - 1), min(t + 3, count - 1)
+        for k in range(0, width, WIDTH):
+            a = b = c = d = load(columns, dim * width + k)
+            for i in range(dim):
+                column = load(columns, i * width + k)
+                a, b = a + frames[t, i] * column, b + frames[u, i] * column
+                c, d = c + frames[v, i] * column, d + frames[w, i] * column
+            store(out, t * width + k, a)
+            store(out, u * width + k, b)
+            store(out, v * width + k, c)
+            store(out, w * width + k, d)
 
 
 @cache

@@ -141,10 +141,11 @@ class Endpointer:
 
     def _is_endpoint(self) -> bool:
         search, longest = self._search, max(rule.min_trailing_silence for rule in self.rules)
-        silent = self.is_silence[search.recent_alignment(int(longest / self._seconds) + 2)]
-        pause = int(np.argmin(np.append(silent[::-1], False)))
-        self._pause_pdfs = self._pause_pdfs if silent.all() else self._pause_pdfs[:0]
-        return not len(silent) or any(
+        frames = min(search.num_frames, int(longest / self._seconds) + 2)
+        if (pause := search.trailing_pause(self.is_silence, frames)) is None or not frames:
+            return True
+        self._pause_pdfs = self._pause_pdfs if pause == frames else self._pause_pdfs[:0]
+        return any(
             (pause < search.num_frames or not rule.must_contain_nonsilence)
             and pause * self._seconds >= rule.min_trailing_silence
             and search.num_frames * self._seconds >= rule.min_utterance_length

@@ -3,7 +3,7 @@
 import numpy as np
 
 from senone.lattice.lattice import ARC, FINAL
-from senone.runtime.jit import kernel
+from senone.runtime.jit import kernel, lean_kernel
 from senone.search.graph import SearchGraph
 
 
@@ -18,6 +18,20 @@ def trace_back(tokens: np.ndarray, last: int, labels: np.ndarray, frames: int) -
     for position in range(length - 1, -1, -1):
         arcs[position], last = tokens[last].arc, tokens[last].previous
     return arcs
+
+
+@lean_kernel
+def trailing_pause(tokens: np.ndarray, last: int, labels: np.ndarray, is_silence: np.ndarray, frames: int) -> int:
+    """How many frames of silence end the path to token `last`, up to `frames`."""
+    pause = 0
+    for _ in range(len(tokens)):
+        if tokens[last].previous < 0 or pause == frames:
+            break
+        transition, last = labels[tokens[last].arc, 0], tokens[last].previous
+        if transition > 0 and not is_silence[transition]:
+            break
+        pause += transition > 0
+    return pause
 
 
 @kernel

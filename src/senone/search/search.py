@@ -187,6 +187,13 @@ class Search:
         transitions = self._labels_back(int(costs.argmin()), frames)[:, 0] if len(costs) else np.empty(0, np.int32)
         return transitions[transitions > 0]
 
+    def trailing_pause(self, is_silence: np.ndarray, frames: int) -> int | None:
+        """How many of those frames, counted back, are silence by transition id. None if no token is left."""
+        if not len(costs := self._active["cost"]):
+            return None
+        best = self._frame[0] + int(costs.argmin())
+        return history.trailing_pause(self._tokens, best, self.graph.labels, is_silence, frames)
+
     def _labels_back(self, token: int, frames: int) -> np.ndarray:
         labels = self.graph.labels
         return labels[history.trace_back(self._tokens, self._frame[0] + token, labels, frames)].astype(np.int32)
