@@ -27,6 +27,15 @@ class Read(NamedTuple):
         return self.value if self.frames == slice(0, len(self.value), 1) else self.value[self.frames]
 
 
+def product(left: Tensor, right: Tensor, plus: Tensor | None = None) -> Tensor:
+    """Of two matrices, outside autograd. On AMD's processors NumPy's float32 is twice as fast as PyTorch's."""
+    if not (left.is_cpu and left.dtype == torch.float32):
+        return left @ right if plus is None else torch.addmm(plus, left, right)
+    with np.errstate(all="ignore"):
+        out = torch.from_numpy(np.dot(left.detach().numpy(), right.detach().numpy()))
+    return out if plus is None else out.add_(plus)
+
+
 def relu_repair(active: Tensor, scale: float) -> Tensor:
     """What to add to a ReLU's input derivative to bring back units that are nearly always off, or on."""
     return scale * ((active > 1 - _RARELY_ACTIVE).float() - (active < _RARELY_ACTIVE).float())
@@ -43,7 +52,7 @@ class _SplicedLinear(torch.autograd.Function):
         apart = len(parts) == 1 or all(part.is_contiguous() and part.shape[2] > len(matrix) for part in parts)
         pieces = [piece.flatten(0, 1) for piece in (parts if apart else [torch.cat(parts, 2)])]
         blocks = [block.to(dtype) for block in matrix.split([piece.shape[1] for piece in pieces], 1)]
-        out = torch.nn.functional.linear(pieces[0], blocks[0], None if bias is None else bias.to(dtype))
+        out = product(pieces[0], blocks[0].T, None if bias is None else bias.to(dtype))
         for piece, block in zip(pieces[1:], blocks[1:], strict=True):
             out.addmm_(piece, block.T)
         ctx.save_for_backward(*pieces)
@@ -55,21 +64,21 @@ class _SplicedLinear(torch.autograd.Function):
         pieces, rows, (_, _, trained, biased, *needed) = ctx.saved_tensors, d_out.flatten(0, 1), ctx.needs_input_grad
         if ctx.observer:
             ctx.observer(pieces, rows)
-        d_matrix = torch.cat([rows.T @ piece for piece in pieces], 1).float() if trained else None
+        d_matrix = torch.cat([product(rows.T, piece) for piece in pieces], 1).float() if trained else None
         d_bias = (rows.new_ones(1, len(rows)) @ rows)[0].float() if biased else None
         if not any(needed):
             return None, None, d_matrix, d_bias, *[None] * len(needed)
         if len(ctx.cuts) == 1 and ctx.shapes[0][0] == len(d_out):
-            return None, None, d_matrix, d_bias, d_out @ ctx.blocks[0]
+            return None, None, d_matrix, d_bias, product(rows, ctx.blocks[0]).view(ctx.shapes[0])
         d_values = [rows.new_zeros(shape) for shape in ctx.shapes]
         targets = [d_values[index][frames] for index, frames in ctx.cuts]
         if len(pieces) > 1:
             for target, block in zip(targets, ctx.blocks, strict=True):
                 target.flatten(0, 1).addmm_(rows, block)
         else:
-            joined = (d_out @ ctx.blocks[0]).split([target.shape[2] for target in targets], 2)
+            joined = product(rows, ctx.blocks[0]).split([target.shape[2] for target in targets], 1)
             for target, part in zip(targets, joined, strict=True):
-                target += part
+                target += part.unflatten(0, d_out.shape[:2])
         return None, None, d_matrix, d_bias, *d_values
 
 

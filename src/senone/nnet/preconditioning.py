@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senone.nnet.functions import Read
+from senone.nnet.functions import Read, product
 from senone.nnet.primitives import Weights
 from senone.nnet.torch_backend import Extras, TorchNetwork
 from senone.runtime.jit import lean_helper, summing_kernel
@@ -38,16 +38,19 @@ def _invert(a: np.ndarray) -> None:
                     factor, a[row, pivot] = a[row, pivot], 0
                     for k in range(0, size, WIDTH):
                         store(a, row * size + k, load(a, row * size + k) - factor * load(a, pivot * size + k))
+        # With 1 more on their diagonal, the pivots' rows also take the factors out of their own columns.
+        for pivot in range(first, first + _PIVOTS):
+            a[pivot, pivot] += 1
         for row in range(size):
             if not first <= row < first + _PIVOTS:
                 factors = a[row, first], a[row, first + 1], a[row, first + 2], a[row, first + 3]
-                for pivot in range(first, first + _PIVOTS):
-                    a[row, pivot] = 0
                 for k in range(0, size, WIDTH):
                     values = load(a, row * size + k)
                     for index in range(_PIVOTS):
                         values = values - factors[index] * load(a, (first + index) * size + k)
                     store(a, row * size + k, values)
+        for pivot in range(first, first + _PIVOTS):
+            a[pivot, pivot] -= 1
 
 
 @summing_kernel
@@ -87,13 +90,13 @@ def preconditioned_gradient(inputs: Tensor, derivatives: Tensor, alpha: float, l
     """For the matrix and the bias. The sum of |x̂_i| |d̂_i|, which bounds their norm, is held to `limit` (0 for none)."""
     right, input_norms = _precondition(_gram(inputs.numpy()), 1, inputs.shape[1] + 1, float(alpha))
     left, output_norms = _precondition(_gram(derivatives.numpy()), 0, derivatives.shape[1], float(alpha))
-    mixing = torch.from_numpy(left).T @ torch.from_numpy(right)
+    mixing = product(torch.from_numpy(left).T, torch.from_numpy(right))
     if 0 < limit < (change := float(input_norms @ output_norms)):
         mixing *= limit / change
     if inputs.shape[1] < derivatives.shape[1]:
-        return derivatives.T @ (mixing @ inputs), derivatives.T @ mixing.sum(1)
-    mixed = mixing.T @ derivatives
-    return mixed.T @ inputs, mixed.sum(0)
+        return product(derivatives.T, product(mixing, inputs)), derivatives.T @ mixing.sum(1)
+    mixed = product(mixing.T, derivatives)
+    return product(mixed.T, inputs), mixed.sum(0)
 
 
 class _Preconditioned(torch.autograd.Function):
@@ -101,13 +104,13 @@ class _Preconditioned(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, matrix: Tensor, bias: Tensor, alpha: float, limit: float) -> Tensor:
         ctx.save_for_backward(x, matrix)
         ctx.settings = alpha, limit
-        return torch.nn.functional.linear(x, matrix, bias)
+        return product(x.flatten(0, 1), matrix.T, bias).unflatten(0, x.shape[:2])
 
     @staticmethod
     def backward(ctx: Any, derivatives: Tensor) -> tuple[Tensor | None, ...]:
         x, matrix = ctx.saved_tensors
-        gradients = preconditioned_gradient(x.detach().flatten(0, 1), derivatives.flatten(0, 1), *ctx.settings)
-        return derivatives @ matrix if ctx.needs_input_grad[0] else None, *gradients, None, None
+        gradients = preconditioned_gradient(x.detach().flatten(0, 1), rows := derivatives.flatten(0, 1), *ctx.settings)
+        return product(rows, matrix).view(x.shape) if ctx.needs_input_grad[0] else None, *gradients, None, None
 
 
 class PreconditionedNetwork(TorchNetwork):
