@@ -2,17 +2,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
-from senone.cli.common import Channel, Config, Jobs
+from senone.cli.common import Channel, Cmd, Config, Jobs, Scheduler
 from senone.cli.tally import Tally
+from senone.cluster.placing import placed_workers
 from senone.corpus.reading import read_corpus, read_pair
 from senone.errors import SenoneError, UtteranceError
+from senone.io.locks import all_locked
 from senone.recognize.aligning.kaldi_folder import KaldiFolder
 from senone.recognize.aligning.report import Report
 from senone.recognize.aligning.stretches import TrainingCorpus
 from senone.recognize.alignment_files import AlignmentFiles
 from senone.recognize.model import load
 from senone.recognize.results import Transcript
-from senone.runtime.workers import local_workers
 
 
 def align(
@@ -37,6 +38,8 @@ def align(
     channel: Channel = None,
     overwrite: bool = False,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    cmd: Cmd = None,
     config: Config = None,
 ) -> None:
     """Find the times of a transcript's words and phones, and write one file for each recording.
@@ -72,7 +75,9 @@ def align(
         "self_loop_scale": self_loop_scale,
     }
     tally, utterances = Tally(source.skipped), source.utterances
-    with local_workers(jobs) as workers, ExitStack() as outputs:
+    with all_locked(out, segments), placed_workers(jobs, scheduler, cmd, out) as workers, ExitStack() as outputs:
+        if workers.cluster and device == "cuda":
+            raise SenoneError("--device cuda is for this machine's GPU, so it can't go with --scheduler or --cmd")
         aligner = load(model, None, lang, beam=beam, retry_beam=retry_beam, device=device, **scales).aligner
         if lexicon:
             aligner.use_lexicon(lexicon)

@@ -6,9 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from senone.errors import SenoneError
+from senone.io.files import DISK_FULL
+from senone.runtime.interrupts import Interrupts
 from senone.runtime.progress import report_to_stderr
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_PIPE_CLOSED = 141
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -29,6 +31,7 @@ def run(arguments: Sequence[str]) -> int:
         return _PIPE_CLOSED
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+        message += ". Free some space, and run the same command again" * (error.errno in DISK_FULL)
     except MemoryError:
         message = "out of memory"
     print(f"error: {message}", file=sys.stderr)
@@ -42,12 +45,12 @@ def main() -> None:
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # looking for them reads a file of every installed package
     gc.set_threshold(50_000)  # at the usual 700, the collector takes a tenth of the time of the imports
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    interrupts = Interrupts()
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr, flush=True)
-        os._exit(_INTERRUPTED)  # without waiting for the workers' tasks
+        interrupts.exit()
     except BrokenPipeError:
         status = _PIPE_CLOSED
     if status == _PIPE_CLOSED:

@@ -3,18 +3,24 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 from senone.errors import SenoneError
+from senone.io.locks import locked
 from senone.options import Options, flag, option_words, read_config
 from senone.runtime.workers import local_workers
 from senone.steps.index import STEPS
 from senone.steps.placement import Placement
+from senone.training.team import assist, is_assistant, leading
 
 _PREFIX_OR_SUFFIX = re.compile(r"^(\./)?(steps|utils)/|\.(sh|py|pl)$")
 _SUPPLIED = ("options", "workers", "placement")
+_OUTPUTS = ("dir", "out_dir", "ali", "graph", "data")
+"""The first of these that a step has is the folder that it writes."""
+_IN_TEAMS = ("nnet2/train_tanh", "nnet3/chain/train")
 
 
 def _step(name: str) -> Callable[..., None]:
@@ -103,7 +109,15 @@ def steps(*words: str) -> int:
         if kind is int and not (word.isdecimal() and int(word) > 0):
             raise SenoneError(f"{parameter.name.upper()} must be a whole number above 0, not {word!r}")
         arguments[parameter.name] = kind(word)
-    with local_workers(placement.most_cores) as workers:
+    if name in _IN_TEAMS and is_assistant():
+        assist(placement.jobs)
+        return 0
+    with ExitStack() as stack:
+        named, is_shared = arguments | dict(options), "workers" in signature.parameters
+        if is_shared or name == "mkgraph":  # the others are over in a moment
+            stack.enter_context(locked(next(named[key] for key in _OUTPUTS if key in named)))
+        workers = stack.enter_context(placement.workers(options) if is_shared else local_workers(1))
+        workers = stack.enter_context(leading(workers)) if name in _IN_TEAMS else workers
         supplied = {"options": options, "workers": workers, "placement": placement}
         step(**arguments, **{key: value for key, value in supplied.items() if key in signature.parameters})
     return 0

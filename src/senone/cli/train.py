@@ -3,7 +3,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from senone.cli.common import Channel, Config, Flat, Jobs
+from senone.cli.common import Channel, Cmd, Config, Flat, Jobs, Scheduler
 from senone.training import recipes
 
 
@@ -21,6 +21,8 @@ def train(
     channel: Channel = None,
     overwrite: bool = False,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    cmd: Cmd = None,
     config: Config = None,
 ) -> None:
     """Train a model on a corpus. Run again, it does only what has changed or was cut short.
@@ -46,6 +48,8 @@ def train(
         from_model=from_model,
         channel=channel,
         jobs=jobs,
+        scheduler=scheduler,
+        cmd=cmd,
         overwrite=overwrite,
         **given,
     )

@@ -3,12 +3,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
-from senone.cli.common import Channel, Config, Flat, Jobs
+from senone.cli.common import Channel, Cmd, Config, Flat, Jobs, Scheduler
 from senone.cli.listening import listen
 from senone.cli.tally import Tally
+from senone.cluster.placing import placed_workers
 from senone.corpus.corpus import Recording, Utterance
 from senone.corpus.reading import read_inputs
 from senone.errors import SenoneError
+from senone.io.locks import all_locked
 from senone.io.output_folder import OutputFolder
 from senone.io.text import read_lines, write_lines
 from senone.recognize.decoder import Decoder
@@ -19,7 +21,6 @@ from senone.recognize.network_scoring import ScoringOptions
 from senone.recognize.results import Transcript
 from senone.recognize.stream import Stream
 from senone.recognize.subtitles import Subtitles
-from senone.runtime.workers import local_workers
 
 
 def transcribe(
@@ -48,6 +49,8 @@ def transcribe(
     pause: float | None = None,
     overwrite: bool = False,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    cmd: Cmd = None,
     config: Config = None,
 ) -> None:
     """Turn speech into words, on stdout. Files may be of any length.
@@ -91,6 +94,7 @@ def transcribe(
     options |= {"confidence": confidence or format == "json", "keep_lattices": bool(lattices)}
     if Path("-") in inputs:
         _refuse(len(inputs) > 1 or out or lattices, "`-` must be the only input, without --out or --lattices")
+        _refuse(scheduler or cmd, "live audio is heard on this machine, so `-` can't go with --scheduler or --cmd")
         decoder = with_phrases(with_words(load(model, graph, lang, **options), add_words).decoder, phrases)
         stream = Stream(decoder, rate, channels=1 if channels is None else channels, channel=channel, pause=pause)
         return listen(stream, format, options["confidence"])
@@ -99,11 +103,13 @@ def transcribe(
     corpus = read_inputs(inputs, channel)
     recordings = list({utterance.recording.id: utterance.recording for utterance in corpus.utterances}.values())
     _refuse(is_subtitles and not out and len(recordings) > 1, "each recording needs its own subtitles: give --out")
-    folder = (
-        OutputFolder(out, (output_path(out, each, f".{format}") for each in recordings), overwrite) if out else None
-    )
-    store, tally = lattices and LatticeOutput(lattices, overwrite), Tally(corpus.skipped)
-    with local_workers(jobs) as workers:
+    tally = Tally(corpus.skipped)
+    with all_locked(out, lattices), placed_workers(jobs, scheduler, cmd, out or lattices or Path()) as workers:
+        on_gpu = options.get("device") == "cuda"
+        _refuse(workers.cluster and on_gpu, "--device cuda is for this machine's GPU, not for --scheduler or --cmd")
+        planned = (output_path(out, each, f".{format}") for each in recordings) if out else ()
+        folder = OutputFolder(out, planned, overwrite) if out else None
+        store = lattices and LatticeOutput(lattices, overwrite)
         loaded = with_words(load(model, graph, lang, **options), add_words)
         results = transcripts(with_phrases(loaded.decoder, phrases), corpus.utterances, workers)
         heard = tally.successes(store.storing(loaded, results) if store else results)
@@ -142,5 +148,4 @@ def _subtitle(
             sys.stdout.writelines(f"{line}\n" for line in subtitles.lines(recording))
             continue
         with folder:
-            write_lines(path := output_path(folder.folder, recording, f".{format}"), subtitles.lines(recording))
-            folder.wrote(path)
+            write_lines(output_path(folder.folder, recording, f".{format}"), subtitles.lines(recording))

@@ -1,5 +1,6 @@
 """Files read through their compression, and written whole or not at all."""
 
+import errno
 import gzip
 import hashlib
 import io
@@ -8,7 +9,7 @@ import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +17,12 @@ from typing import IO, Any
 from senone.errors import SenoneError
 
 StrPath = str | os.PathLike[str]
+
+PARTIAL = ".partial"
+DISK_FULL = errno.ENOSPC, errno.EDQUOT
+
+witnesses: list[Callable[[Path, Path], None]] = []
+"""Each is told of a file's name and of its finished content, just before that takes the name."""
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open}
 _MOST_GROWTH, _FREE_BYTES = 200, 1 << 25
@@ -58,21 +65,43 @@ def read_bytes(path: Path) -> bytes:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def naming(path: Path) -> Iterator[None]:
+    """A write that finds the disk full says nothing of its file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in DISK_FULL and (not error.filename or str(error.filename).endswith(PARTIAL)):
+            error.filename = str(path)
+        raise
+
+
+def make_durable(path: Path) -> None:
+    """So that a file outlasts the loss of power too."""
+    with naming(path), path.open("ab") as stream:
+        os.fsync(stream.fileno())
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
     """Yield a temporary name that becomes `path` once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{secrets.token_hex(6)}.partial")
+    temporary = path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
     try:
-        yield temporary
+        with naming(path):
+            yield temporary
+            if durable:
+                make_durable(temporary)
+        for witness in witnesses:
+            witness(path, temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 @contextmanager
-def open_output(path: Path) -> Iterator[IO[bytes]]:
+def open_output(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
     """Open for an atomic write, through gzip where the name says so."""
-    with replacing(path) as temporary, temporary.open("wb") as stream:
+    with replacing(path, durable) as temporary, temporary.open("wb") as stream:
         if path.suffix == ".gz":
             # No name or time in the header: equal content must give equal bytes.
             with gzip.GzipFile("", "wb", 4, stream, mtime=0) as compressed:
@@ -81,8 +110,8 @@ def open_output(path: Path) -> Iterator[IO[bytes]]:
             yield stream
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with open_output(path) as stream:
+def write_bytes(path: Path, content: bytes, durable: bool = False) -> None:
+    with open_output(path, durable) as stream:
         stream.write(content)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from senone.errors import SenoneError, some
-from senone.io.files import digest
+from senone.io.files import digest, naming, witnesses
 from senone.runtime.progress import log
 
 _LEDGER = ".senone-written"
@@ -33,20 +33,29 @@ class OutputFolder:
                 folder,
             )
 
-    def _entry(self, path: Path) -> tuple[str, str]:
-        return path.relative_to(self.folder).as_posix(), digest(path) if path.is_file() else ""
+    def _entry(self, path: Path, content: Path | None = None) -> tuple[str, str]:
+        return path.relative_to(self.folder).as_posix(), digest(content or path) if (content or path).is_file() else ""
 
     def __enter__(self) -> Self:
+        """Files that are written in the folder meanwhile are listed, before they appear: the run may be killed."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._ledger = (self.folder / _LEDGER).open("a", buffering=1)
+        self._ledger = (self.folder / _LEDGER).open("ab", buffering=0)
+        witnesses.append(self._list)
         return self
 
     def __exit__(self, *exception: object) -> None:
+        witnesses.remove(self._list)
         self._ledger.close()
 
+    def _list(self, path: Path, content: Path) -> None:
+        if path.is_relative_to(self.folder) and (entry := self._entry(path, content)) not in self._ours:
+            line = b"\n" + json.dumps(entry).encode()  # a line that a full disk cut short must not spoil the next
+            with naming(self.folder / _LEDGER):
+                while line := line[self._ledger.write(line) :]:
+                    pass
+
     def wrote(self, path: Path) -> None:
-        if (entry := self._entry(path)) not in self._ours:
-            self._ledger.write(json.dumps(entry) + "\n")
+        pass
 
     def discard(self, path: Path) -> None:
         """Remove an earlier run's result that this run has nothing to replace with."""

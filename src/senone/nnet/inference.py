@@ -3,8 +3,9 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +38,11 @@ class CompiledNetwork:
     A frame is the network's `input`, followed by its i-vector if it takes one.
     """
 
-    def __init__(self, exported: bytes):
+    def __init__(self, export: Callable[[], bytes]):
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # nothing may phone home, and it is read at the import
         import onnxruntime
 
-        options = onnxruntime.SessionOptions()
+        self._export, exported, options = export, export() if callable(export) else export, onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         options.enable_mem_pattern = False  # it would keep a pattern for each length of chunk
@@ -55,11 +56,14 @@ class CompiledNetwork:
         """The frames that an output at time 0 needs."""
         self.dim = sum(layout.dims[name] for name in layout.inputs if name != PRESENT)
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        return CompiledNetwork, (partial(bytes, self._export()),)
+
     @classmethod
     def of(cls, plan: Plan) -> "CompiledNetwork":
         from senone.nnet.onnx_export import export
 
-        return cls(export(plan))
+        return cls(partial(export, plan))
 
     def run(
         self, frames: np.ndarray, state: State | None = None, given: tuple[int, int] | None = None

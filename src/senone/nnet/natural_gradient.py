@@ -24,6 +24,8 @@ _UPDATE_PERIOD, _FIRST_UPDATES = 4, 10
 _SAMPLED_ROWS = 1024
 _TINY, _LEAST_SHARE = 1e-10, 5e-4
 
+Sample = tuple[str, int, int, Tensor, Tensor]
+
 
 class Fisher:
     """One side's estimate."""
@@ -142,6 +144,20 @@ class NaturalGradient:
         for group, (changes, factor, _) in zip(self.groups.values(), asked, strict=True):
             for key, change in zip(group.keys, changes, strict=True):
                 self.parameters[key].addcmul_(change, factor * overall)
+
+    def samples(self) -> list[Sample]:
+        """For the optimiser of another process."""
+        return [
+            (name, share, first, inputs.cpu(), derivatives.cpu())
+            for name, group in self.groups.items()
+            for share, parts in group.samples.items()
+            for first, (inputs, derivatives) in parts.items()
+        ]
+
+    def add_samples(self, samples: list[Sample]) -> None:
+        for name, share, first, inputs, derivatives in samples:
+            device = self.parameters[(group := self.groups[name]).keys[0]].device
+            group.samples.setdefault(share, {})[first] = inputs.to(device), derivatives.to(device)
 
     def forget_samples(self) -> None:
         for group in self.groups.values():

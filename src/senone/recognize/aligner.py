@@ -30,7 +30,7 @@ from senone.recognize.aligning.tokens import Speller, Spoken, Token
 from senone.recognize.gmm_acoustics import GmmAcoustics
 from senone.recognize.parts import Parts
 from senone.recognize.results import Transcript
-from senone.runtime.progress import log, progress
+from senone.runtime.progress import Relay, log, progress
 from senone.runtime.workers import Workers, local_workers, pack
 from senone.search.forced import AlignOptions, ForcedAligner
 from senone.search.search import Scorer, Search, SearchOptions
@@ -80,6 +80,7 @@ class Aligner:
         self._options, self._speller = AlignOptions.among(scales | parts.options), Speller(self.lang)
         self._matcher = Matcher(self.acoustics, self._tree, self._speller, self._options)
         self.unknown_words: Counter[Spoken] = Counter()
+        self._count_unknown = Relay(self.unknown_words.update)
 
     def use_lexicon(self, path: StrPath) -> None:
         """Its words join the model's, and their pronunciations replace any that the model has for them."""
@@ -109,6 +110,7 @@ class Aligner:
                 long += [result.utterance for result in results if isinstance(result.transcript, _NeedsCutting)]
                 yield from (result for result in results if not isinstance(result.transcript, _NeedsCutting))
             apart = [u for u in long if len(long) >= workers.count and 0 < known_duration(u) < _SHARED_SECONDS]
+            apart = long if workers.cluster else apart
             yield from workers.map(partial(self._align_long, force, Workers(), advance), apart)
             done = {utterance.id for utterance in apart}
             yield from (self._align_long(force, workers, advance, u) for u in long if u.id not in done)
@@ -159,7 +161,7 @@ class Aligner:
         if (transcript.mismatches or not force) and (reason := objection(tokens, transcript)):
             return Aligned(utterance, UtteranceError(reason))
         said = {index: token.likeliest for index, token in enumerate(tokens)} | {s.token: s.words for s in match.said}
-        self.unknown_words.update([word for words in said.values() for word in words if word.is_unknown])
+        self._count_unknown([word for words in said.values() for word in words if word.is_unknown])
         return Aligned(utterance, transcript, match.levels, None if transcript.mismatches else match.alignment)
 
     def guesses(self) -> Iterator[tuple[str, list[str]]]:
@@ -169,7 +171,8 @@ class Aligner:
 
     def report_unknown_words(self, listing: Path | None = None) -> None:
         """Warn of those met since the last report."""
-        counts, self.unknown_words = self.unknown_words, Counter()
+        counts = self.unknown_words.copy()
+        self.unknown_words.clear()
         for is_noise, fate in ((False, "their pronunciations were guessed"), (True, "were aligned as noise")):
             if unknown := [word.text for word, _ in counts.most_common() if word.is_noise == is_noise]:
                 place = f" (see {listing})" if listing else ""
@@ -188,7 +191,7 @@ class Aligner:
         """As Kaldi's scripts align: the text as it is, through L.fst."""
         vocabulary, forced = self.lang.vocabulary, self._forced
         tokens = vocabulary.tokens(text or "")
-        self.unknown_words.update(Spoken(word, (), True, True) for word in vocabulary.unknown_among(tokens))
+        self._count_unknown([Spoken(word, (), True, True) for word in vocabulary.unknown_among(tokens)])
 
         def align(scorer: Scorer, duration: float = 0) -> paths.Path:
             if text is None:  # its audio still tells the model about its speaker

@@ -93,8 +93,6 @@ class AlignmentFiles:
                 paths[0],
                 [json.dumps({"recording": name, "utterances": utterances}, ensure_ascii=False, indent=1)],
             )
-        for path in paths:
-            self._folder.wrote(path)
 
 
 def _timed(transcript: Transcript) -> list[Word]:

@@ -11,6 +11,16 @@ log = logging.getLogger("senone")
 _SECONDS_BETWEEN_LINES = 10
 
 
+class Relay:
+    """A function that tasks call for its effect. From other machines, the calls come back with the results."""
+
+    def __init__(self, function: Callable[..., object]):
+        self.function = function
+
+    def __call__(self, *arguments: object) -> None:
+        self.function(*arguments)
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
@@ -49,7 +59,13 @@ def clock(seconds: float) -> str:
 
 @contextmanager
 def progress(task: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function to call with each amount of `total` that is done. A total of 0 is unknown."""
+    """Yield a function to call with each amount of `total` that is done. A total of 0 is unknown.
+
+    A `task` with no name is a part of another, and is not shown.
+    """
+    if not task:
+        yield Relay(lambda amount: None)
+        return
     if _reporting() and sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import Progress
@@ -58,7 +74,7 @@ def progress(task: str, total: float) -> Iterator[Callable[[float], None]]:
         bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
         with bar:
             identity = bar.add_task(task, total=total or None)
-            yield lambda amount: bar.advance(identity, amount)
+            yield Relay(lambda amount: bar.advance(identity, amount))
         return
 
     began = reported = time.monotonic()
@@ -72,4 +88,4 @@ def progress(task: str, total: float) -> Iterator[Callable[[float], None]]:
             reported = now
             log.info("  %s: %d%%, %s left", task, 100 * done / total, clock((now - began) * (total / done - 1)))
 
-    yield advance
+    yield Relay(advance)

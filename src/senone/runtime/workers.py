@@ -6,54 +6,96 @@ import platform
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol, Self, TypeVar
+from itertools import islice
+from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from senone.errors import SenoneError
 
+if TYPE_CHECKING:
+    from senone.training.team import Team
+
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
+_MOST_SUMS = 256
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Pending = TypeVar("Pending")
 
 
 class Mergeable(Protocol):
     def merge(self, other: Self) -> None: ...
 
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Statistics = TypeVar("Statistics", bound=Mergeable)
+
+
+class Cluster(Protocol):
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]: ...
+
+
+def in_order(submit: Callable[[Item], Pending], items: Iterable[Item], window: Callable[[], int]) -> Iterator[Pending]:
+    """Only `window()` are submitted ahead, so memory stays flat."""
+    pending: deque[Pending] = deque()
+    for item in items:
+        pending.append(submit(item))
+        while len(pending) >= window():
+            yield pending.popleft()
+    while pending:
+        yield pending.popleft()
+
+
+def _merged(parts: Iterator[Statistics]) -> Statistics:
+    total = next(parts)
+    for part in parts:
+        total.merge(part)
+    return total
 
 
 @dataclass(frozen=True)
 class Workers:
-    """`count` cores behind an executor, or the calling thread alone where there is none."""
+    """`count` cores behind an executor, or the calling thread alone where there is none; and maybe other machines.
+
+    A task may run elsewhere, and more than once. So it changes nothing that its caller holds, other than through a
+    `Relay`, and writes files only whole. Those that share memory go to the workers `here`.
+    """
 
     count: int = 1
     executor: Executor | None = None
+    cluster: Cluster | None = None
+    team: "Team | None" = None
+    """The other processes of a data-parallel run."""
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """A task has one core."""
+        return Workers, ()
+
+    @property
+    def here(self) -> "Workers":
+        return Workers(self.count, self.executor)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Results in the order of `items`. Only a few are worked out ahead, so memory stays flat."""
-        if self.executor is None:
-            yield from map(function, items)
-            return
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(self.executor.submit(function, item))
-            if len(pending) > 2 * self.count:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        """Results in the order of `items`."""
+        if self.cluster:
+            return self.cluster.map(function, items)
+        if (executor := self.executor) is None:
+            return map(function, items)
+        futures = in_order(lambda item: executor.submit(function, item), items, lambda: 2 * self.count + 1)
+        return (future.result() for future in futures)
 
     def reduce(self, function: Callable[[Item], Statistics], items: Iterable[Item]) -> Statistics:
-        """Statistics merged in the order of `items`, so the number of workers changes no sum."""
-        parts = self.map(function, items)
-        total = next(parts)
-        for part in parts:
-            total.merge(part)
-        return total
+        """Statistics merged in an order that `items` alone decide, so the number of workers changes no sum.
+
+        Those of a long list are first merged in runs, where they are made.
+        """
+        size = -(-len(items) // _MOST_SUMS) if isinstance(items, Sequence) else 1
+        remaining = iter(items)
+        runs = iter(lambda: list(islice(remaining, size)), [])
+        return _merged(self.map(lambda run: _merged(map(function, run)), runs))
 
 
 def available_cores() -> int:

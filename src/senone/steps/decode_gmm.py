@@ -19,7 +19,7 @@ from senone.lattice.lattice import Lattice, Weights
 from senone.options import Options, Words
 from senone.recognize.decoding_graph import DecodingGraph
 from senone.recognize.gmm_lattices import evidence_of, rescored_by
-from senone.runtime.progress import log
+from senone.runtime.progress import Relay, log
 from senone.runtime.workers import Workers
 from senone.search.scorers import gmm_scorer
 from senone.search.search import SearchOptions
@@ -27,7 +27,7 @@ from senone.steps.decode_folder import DecodeOptions, Outcome, attempt, graph_fo
 from senone.steps.placement import Placement
 from senone.steps.scoring import score_if_asked
 from senone.training.alignments import required_transforms, write_transforms
-from senone.training.dataset import Dataset, Item
+from senone.training.dataset import Dataset, Item, only
 
 _POSTERIOR_BEAM = 4
 
@@ -145,7 +145,8 @@ def _adapted_pass(
     }
     if not firsts.keys() & passes.data.features.keys():
         raise SenoneError("has lattices of other utterances", first_pass)
-    transforms = {}
+    transforms: dict[str, np.ndarray] = {}
+    keep = Relay(transforms.__setitem__)
 
     def adapted(items: list[Item], lattices: Mapping[str, Lattice], start: np.ndarray | None) -> np.ndarray | None:
         found = ((passes.frames(item), lattices[item.id]) for item in items if item.id in lattices)
@@ -153,19 +154,20 @@ def _adapted_pass(
             passes.mixtures, [evidence_of(*pair, model, weights, frame_weights) for pair in found], start
         )
 
-    def of_speaker(items: list[Item]) -> list[Outcome]:
-        transform = adapted(items, firsts, None)
+    def of_speaker(task: tuple[list[Item], Mapping[str, Lattice]]) -> list[Outcome]:
+        items, transform = task[0], adapted(*task, None)
         outcomes = dict(passes.lattice(item, passes.mixtures, transform, options.search()) for item in items)
         good = {key: lattice for key, lattice in outcomes.items() if isinstance(lattice, Lattice)}
         transform = adapted(
             items, {key: lattice.pruned(_POSTERIOR_BEAM, weights) for key, lattice in good.items()}, transform
         )
-        transforms[items[0].speaker] = np.eye(final.dim, final.dim + 1) if transform is None else transform
+        keep(items[0].speaker, np.eye(final.dim, final.dim + 1) if transform is None else transform)
         for item in (item for item in items if item.id in good):
             lattice = rescored_by(final, passes.frames(item, transform), good[item.id], model)
             outcomes[item.id] = lattice.pruned(options.lattice_beam, weights)
         return list(outcomes.items())
 
-    outcomes = (outcome for found in passes.workers.map(of_speaker, speakers.values()) for outcome in found)
+    tasks = ((items, only(firsts, (item.id for item in items))) for items in speakers.values())
+    outcomes = (outcome for found in passes.workers.map(of_speaker, tasks) for outcome in found)
     write_jobs(out, in_jobs(ids := passes.data.ids_by_speaker(), outcomes, placement), len(passes.data.items), "decode")
     write_transforms(out, ids, transforms, placement.num_files)

@@ -1,10 +1,8 @@
 """Steps that add features and their statistics to a data directory."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
-
-import numpy as np
+from typing import Annotated
 
 from senone.corpus.corpus import report_skipped
 from senone.corpus.data_dir import read_data_dir
@@ -18,7 +16,7 @@ from senone.io.text import read_keyed, write_lines
 from senone.options import Numbers, Options
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
-from senone.training.dataset import Dataset, sum_stats
+from senone.training.dataset import Dataset
 from senone.training.features import extract_features
 
 
@@ -55,14 +53,13 @@ def make_mfcc(
     stem = (mfcc_dir or data / "data") / f"raw_mfcc_{data.resolve().name}.1"
     ark, scp = Path(f"{stem}.ark"), Path(f"{stem}.scp")
     lengths, durations, skipped = {}, {}, dict(corpus.skipped)
-    write: Callable[[Writer, Any], object] = Writer.raw if options.compress else Writer.array
-    with ark_writer(ark, write, scp) as add:
-        for done in extract_features(corpus.utterances, mfcc, workers, compressed=options.compress):
-            if isinstance(done.frames, UtteranceError):
-                skipped[done.id] = str(done.frames)
+    with ark_writer(ark, Writer.raw, scp) as add:
+        for done in extract_features(corpus.utterances, mfcc, workers, options.compress):
+            if isinstance(done.stored, UtteranceError):
+                skipped[done.id] = str(done.stored)
             else:
-                add(done.id, done.compressed or done.frames)
-                lengths[done.id], durations[done.id] = str(len(done.frames)), f"{done.duration:.7g}"
+                add(done.id, done.stored)
+                lengths[done.id], durations[done.id] = str(done.num_frames), f"{done.duration:.7g}"
         report_skipped(skipped)
         if not lengths:
             raise SenoneError("none of its utterances could be read", data)
@@ -88,18 +85,13 @@ def compute_cmvn_stats(
     workers: Workers,
 ) -> None:
     """Compute each speaker's CMVN statistics into CMVN_DIR (default: DATA/data), and list them in DATA/cmvn.scp."""
-    dataset = Dataset.read(data)
-    speakers = dataset.speakers()
-
-    def of_speaker(name: str) -> tuple[str, np.ndarray]:
-        stats = sum_stats(dataset.features[item.id] for item in speakers[name])
+    speakers = replace(Dataset.read(data), stored_cmvn=None).with_cmvn(workers).cmvn
+    for stats in speakers.values():
         faked = list(range(stats.shape[1] - 1) if options.fake else options.fake_dims)
         if not all(0 <= dim < stats.shape[1] - 1 for dim in faked):
             raise SenoneError(f"--fake-dims must be below the features' dimension, {stats.shape[1] - 1}")
         stats[0, faked], stats[1, faked] = 0, stats[0, -1]
-        return name, stats
-
     stem = (cmvn_dir or data / "data") / f"cmvn_{data.resolve().name}"
-    write_ark(Path(f"{stem}.ark"), workers.map(of_speaker, speakers), Writer.array, Path(f"{stem}.scp"))
+    write_ark(Path(f"{stem}.ark"), speakers.items(), Writer.array, Path(f"{stem}.scp"))
     _adopt(Path(f"{stem}.scp"), data, "cmvn.scp")
     write_lines((log_dir or data / "log") / f"{stem.name}.log", [f"made the statistics of {len(speakers)} speakers"])

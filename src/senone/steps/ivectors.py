@@ -26,7 +26,7 @@ from senone.training.ivector_stages import (
     train_pca,
     train_ubm,
 )
-from senone.training.network_inputs import extract_ivectors, speaker_runs
+from senone.training.network_inputs import extract_ivectors
 
 CMVN_MARKER = "online_cmvn_iextractor"
 
@@ -120,7 +120,7 @@ def extract_ivectors_online(
         Dataset.read(data),
         IvectorModel.read(paths_in(extractor), options.for_extractor(extractor)),
     )
-    ivectors = extract_ivectors(dataset, model, speaker_runs(dataset, None), workers)
+    ivectors = extract_ivectors(dataset, model, workers)
     write = Writer.compressed if options.compress else Writer.array
     write_ark(dir / "ivector_online.1.ark", ivectors, write, dir / "ivector_online.scp")
     write_lines(dir / "ivector_period", [str(options.ivector_period)])

@@ -1,10 +1,12 @@
 """The options that every step takes. They say where work runs, and never change its result."""
 
-from pathlib import PurePath
+from contextlib import AbstractContextManager
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
+from senone.cluster.placing import placed_workers
 from senone.options import Options
+from senone.runtime.workers import Workers
 
 _DEFAULT_JOBS = 4
 
@@ -15,18 +17,14 @@ class Placement(Options):
     """Also the number of files that per-job outputs are split into."""
     num_threads: int | None = Field(None, ge=1)
     num_processes: int | None = Field(None, ge=1)
+    scheduler: str | None = None
     cmd: str = "run.pl"
     parallel_opts: str = ""
+    """More options for `cmd`."""
     io_opts: str = ""
+    """Kaldi's limit on jobs that write examples. Here one process writes them."""
     use_gpu: str = "yes"
     use_graphs: bool = False
-
-    @field_validator("cmd")
-    @classmethod
-    def _local(cls, command: str) -> str:
-        if PurePath([*command.split(), "run.pl"][0]).name != "run.pl":
-            raise ValueError("only run.pl is supported: steps run on this machine's cores")
-        return command
 
     @property
     def may_use_gpu(self) -> bool:
@@ -36,7 +34,9 @@ class Placement(Options):
     def num_files(self) -> int:
         return self.nj or _DEFAULT_JOBS
 
-    @property
-    def most_cores(self) -> int | None:
-        asked = self.nj and self.nj * (self.num_threads or 1) * (self.num_processes or 1)
-        return min(filter(None, (self.jobs, asked)), default=None)
+    def workers(self, options: Options) -> AbstractContextManager[Workers]:
+        """A queue gets a job for each of a network's, unless that is bounded otherwise."""
+        threads = (self.num_threads or 1) * (self.num_processes or 1)
+        cmd = " ".join([self.cmd or "run.pl", f"--num-threads {threads}" * (threads > 1), self.parallel_opts])
+        usual_jobs = getattr(options, "num_jobs_final", None) or getattr(options, "num_jobs_nnet", None)
+        return placed_workers(self.jobs, self.scheduler, cmd, num_jobs=self.nj, usual_jobs=usual_jobs)

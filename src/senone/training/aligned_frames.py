@@ -1,12 +1,13 @@
-"""A corpus as GMM training goes over it: frames and their alignment, end to end in scratch files."""
+"""A corpus as GMM training goes over it: shards of frames with their alignment, and the sums over them."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,25 +22,15 @@ from senone.gmm.transforms import TransformStats, compose_affine
 from senone.hmm.alignment import split_phones
 from senone.hmm.clustering import TreeStats
 from senone.hmm.transitions import TransitionModel
+from senone.io.files import naming, open_output
+from senone.io.locks import SCRATCH
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 from senone.search.forced import AlignOptions, ForcedAligner
 from senone.search.scorers import gmm_scorer
-from senone.training.dataset import Dataset, Item
-
-
-def scratch_array(folder: Path, shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Zeros in a nameless file, so that memory does not grow with the corpus."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryFile(dir=folder) as stream:
-        size, zeros = int(np.prod(shape)) * np.dtype(dtype).itemsize, bytes(1 << 20)
-        # Claimed now: a full disk under a sparse map would end the process without a message.
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(stream.fileno(), 0, size)
-        else:
-            stream.writelines(zeros[: size - done] for done in range(0, size, len(zeros)))
-            stream.flush()
-        return np.asarray(np.memmap(stream, dtype, "r+", shape=shape))
+from senone.training.checkpoints import write_in_parts
+from senone.training.dataset import Dataset
+from senone.training.shards import Shard
 
 
 @dataclass
@@ -62,148 +53,183 @@ class _MlltStats:
         self.mixtures.merge(other.mixtures)
 
 
+class Joined(NamedTuple):
+    """The shards end to end, for drawing frames at random on this machine."""
+
+    frames: np.ndarray
+    alignment: np.ndarray
+    spans: dict[str, slice]
+
+
 class AlignedFrames:
-    """`alignment` is 0 for the frames of an utterance that has none."""
+    """Each change makes new scratch files in `folder`, so a task can be run again, and on any machine."""
 
-    def __init__(self, data: Dataset, folder: Path, workers: Workers):
-        self.data, self.workers, self._folder = data, workers, folder
-        ends = accumulate(item.num_frames for item in data.items)
-        self._spans = {item.id: slice(end - item.num_frames, end) for item, end in zip(data.items, ends, strict=True)}
-        self.shards = data.shards()
-        self.alignment = scratch_array(folder, (data.num_frames,), np.int32)
-        self.frames = np.empty((0, 0), np.float32)
+    def __init__(self, data: Dataset, folder: Path, workers: Workers, resume: bool = False):
+        """With `resume`, the alignments that a run of the same stage left are used again."""
+        self.data, self.workers, self.scratch = data.with_cmvn(workers), workers, folder.absolute() / SCRATCH
+        if not resume:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        parts = self.data.shards()
+        firsts = accumulate((part.num_frames for part in parts), initial=0)
+        self.shards = [Shard(part, first) for part, first in zip(parts, firsts, strict=False)]
         self.transforms: dict[str, np.ndarray] = {}
-        """Each speaker's fMLLR transform, which `frames` have been through."""
+        """Each speaker's fMLLR transform, which the frames have been through."""
+        self.version = self._frames_version = 0
+        """How many alignments there have been."""
 
-    def span(self, items: Item | Sequence[Item]) -> slice:
-        """The frames of an utterance, or of a run of them."""
-        if isinstance(items, Item):
-            return self._spans[items.id]
-        return slice(self._spans[items[0].id].start, self._spans[items[-1].id].stop)
+    def _alignment_file(self, version: int) -> Path:
+        return self.scratch / f"alignment.{version}"
 
-    def aligned(self, items: Sequence[Item]) -> list[Item]:
-        return [item for item in items if self.alignment[self.span(item).start]]
+    def use_alignment(self, version: int) -> Path:
+        self.version, path = version, self._alignment_file(version)
+        self.shards = [replace(shard, alignment_file=path) for shard in self.shards]
+        return path
 
     def alignments(self) -> dict[str, np.ndarray]:
-        return {item.id: self.alignment[self.span(item)] for item in self.aligned(self.data.items)}
+        ids = np.asarray(np.memmap(self._alignment_file(self.version), np.int32, "c"))
+        return {item.id: ids[shard.first :][span] for shard in self.shards for item, span, _ in shard.aligned()}
 
-    def for_each(self, work: Callable[[Item], object]) -> None:
-        list(self.workers.map(lambda shard: [work(item) for item in shard], self.shards))
-
-    def unadapted(self, front_end: FrontEnd, item: Item) -> np.ndarray:
-        return front_end.apply(self.data.features[item.id], self.data.cmvn[item.speaker])
+    def joined(self) -> "Joined":
+        with naming(self.scratch), TemporaryFile(dir=self.scratch) as stream:
+            for shard in self.shards:
+                stream.write(shard.frames().data)
+            stream.flush()
+            frames = np.asarray(np.memmap(stream, np.float32, "r")).reshape(self.data.num_frames, -1)
+        whole = Shard(self.data, 0, alignment_file=self._alignment_file(self.version))
+        shutil.rmtree(self.scratch / f"frames.{self._frames_version}")
+        return Joined(frames, whole.alignment(), {item.id: span for item, span in whole.spans()})
 
     def load_frames(self, front_end: FrontEnd, transforms: Mapping[str, np.ndarray] | None = None) -> None:
-        dim = self.unadapted(front_end, self.data.items[0]).shape[1]
-        if self.frames.shape[1] != dim:
-            self.frames = scratch_array(self._folder, (len(self.alignment), dim), np.float32)
-        self.transforms = (
-            {name: transforms.get(name, np.eye(dim, dim + 1)) for name in self.data.speakers()} if transforms else {}
-        )
+        if transforms:
+            dim = len(next(iter(transforms.values())))
+            transforms = {name: transforms.get(name, np.eye(dim, dim + 1)) for name in self.data.speakers()}
+        self.transforms = dict(transforms or {})
 
-        def load(item: Item) -> None:
-            frames = self.unadapted(front_end, item)
-            self.frames[self.span(item)] = (
-                Transform(dim, self.transforms[item.speaker]).push(frames) if transforms else frames
-            )
+        def load(task: tuple[Shard, dict[str, np.ndarray]]) -> None:
+            shard, own = task
+            assert shard.frames_file
+            with open_output(shard.frames_file) as stream:
+                for item, frames in zip(shard.data.items, shard.unadapted(front_end), strict=True):
+                    frames = Transform(frames.shape[1], own[item.speaker]).push(frames) if own else frames
+                    stream.write(np.ascontiguousarray(frames, np.float32).data)
 
-        self.for_each(load)
+        for old in self.scratch.glob("frames.*"):
+            shutil.rmtree(old, ignore_errors=True)
+        self._frames_version += 1
+        folder = self.scratch / f"frames.{self._frames_version}"
+        self.shards = [replace(shard, frames_file=folder / str(shard.first)) for shard in self.shards]
+        tasks = ((s, {name: self.transforms[name] for name in s.speakers()} if transforms else {}) for s in self.shards)
+        list(self.workers.map(load, tasks))
 
     def load_alignments(self, alignments: Mapping[str, np.ndarray]) -> None:
-        for item in self.data.items:
-            if item.id in alignments:
-                if len(alignments[item.id]) != item.num_frames:
-                    frames = f"{len(alignments[item.id])} frames, but its features have {item.num_frames}"
-                    raise SenoneError(f"the alignment of {item.id} has {frames}")
-                self.alignment[self.span(item)] = alignments[item.id]
-        if not self.aligned(self.data.items):
+        if not any(item.id in alignments for item in self.data.items):
             raise SenoneError("none of the data's utterances has an alignment")
+        with open_output(self.use_alignment(self.version + 1)) as stream:
+            for item in self.data.items:
+                ids = alignments[item.id] if item.id in alignments else np.zeros(item.num_frames)
+                if len(ids) != item.num_frames:
+                    frames = f"{len(ids)} frames, but its features have {item.num_frames}"
+                    raise SenoneError(f"the alignment of {item.id} has {frames}")
+                stream.write(np.ascontiguousarray(ids, np.int32).data)
 
-    def align(self, lexicon: Fst, model: GmmModel, mixtures: Mixtures, options: AlignOptions) -> dict[str, str]:
-        """Align all utterances again. Returns the reason for each that failed.
+    def realign(self, align: Callable[[Shard], Mapping[str, np.ndarray | UtteranceError]]) -> dict[str, str]:
+        """Utterances that `align` leaves out have no alignment. Returns the reason for each that failed."""
 
-        If no frames were loaded, each utterance's are made as it comes, and not kept.
-        """
-        aligner, failed = ForcedAligner(lexicon, model.tree, model.transitions, options), {}
+        def of_shard(shard: Shard) -> tuple[bytes, dict[str, str]]:
+            found, ids = align(shard), np.zeros(shard.data.num_frames, np.int32)
+            for item, span in shard.spans():
+                if isinstance(own := found.get(item.id), np.ndarray):
+                    ids[span] = own
+            return ids.tobytes(), {key: str(own) for key, own in found.items() if isinstance(own, UtteranceError)}
 
-        def align(item: Item) -> None:
-            span = self.span(item)
-            frames = self.frames[span] if self.frames.size else self.unadapted(model.front_end, item)
-            try:
-                self.alignment[span] = aligner.align(aligner.graph(item.words), gmm_scorer(mixtures, frames)).alignment
-            except UtteranceError as error:
-                self.alignment[span], failed[item.id] = 0, str(error)
-
-        self.for_each(align)
+        notes = write_in_parts(self._alignment_file(self.version + 1), of_shard, self.shards, self.workers)
+        self.use_alignment(self.version + 1)
+        failed = dict(sorted(pair for note in notes for pair in note.items()))
         if len(failed) == len(self.data.items):
             raise SenoneError(f"no utterance could be aligned: {next(iter(failed.values()))}")
-        log.debug("%d utterances failed to align: %s", len(failed), some(sorted(failed)))
-        return dict(sorted(failed.items()))
+        log.debug("%d utterances failed to align: %s", len(failed), some(failed))
+        return failed
+
+    def align(self, lexicon: Fst, model: GmmModel, mixtures: Mixtures, options: AlignOptions) -> dict[str, str]:
+        """If no frames were loaded, each utterance's are made as it comes, and not kept."""
+        aligner, front_end = ForcedAligner(lexicon, model.tree, model.transitions, options), model.front_end
+
+        def align(shard: Shard) -> dict[str, np.ndarray | UtteranceError]:
+            found: dict[str, np.ndarray | UtteranceError] = {}
+            inputs = shard.utterances() if shard.frames_file else shard.unadapted(front_end)
+            for item, frames in zip(shard.data.items, inputs, strict=True):
+                try:
+                    found[item.id] = aligner.align(aligner.graph(item.words), gmm_scorer(mixtures, frames)).alignment
+                except UtteranceError as error:
+                    found[item.id] = error
+            return found
+
+        return self.realign(align)
 
     def accumulate(self, model: GmmModel, unadapted: bool = False) -> ModelStats:
         """With `unadapted`, the posteriors still come from the frames, but what is summed has no fMLLR."""
 
-        def of_shard(shard: list[Item]) -> ModelStats:
-            span, stats = self.span(shard), MixtureStats.empty(model.mixtures)
-            values = np.concatenate([self.unadapted(model.front_end, item) for item in shard]) if unadapted else None
-            stats.add(model.mixtures, self.frames[span], model.transitions.pdf[self.alignment[span]], values)
-            return ModelStats(stats, np.bincount(self.alignment[span], minlength=model.transitions.num_ids + 1))
+        def of_shard(shard: Shard) -> ModelStats:
+            ids, stats = shard.alignment(), MixtureStats.empty(model.mixtures)
+            values = np.concatenate(list(shard.unadapted(model.front_end))) if unadapted else None
+            stats.add(model.mixtures, shard.frames(), model.transitions.pdf[ids], values)
+            return ModelStats(stats, np.bincount(ids, minlength=model.transitions.num_ids + 1))
 
         return self.workers.reduce(of_shard, self.shards)
 
     def tree_stats(self, model: TransitionModel, width: int, centre: int, context_free: Sequence[int]) -> TreeStats:
         """`context_free` phones are counted as if they had no neighbours."""
 
-        def events(item: Item) -> np.ndarray:
-            ids = self.alignment[self.span(item)]
+        def events(ids: np.ndarray) -> np.ndarray:
             spans = split_phones(ids, model)
             windows = spans.windows(width, centre)
             windows[is_free[spans.phones]] *= np.arange(width) == centre
             return np.column_stack([windows[spans.phone_of_frame()], classes[ids]])
 
-        def of_shard(shard: list[Item]) -> TreeStats:
-            span = self.span(shard)
-            listed = [np.empty((0, width + 1), np.int32), *map(events, self.aligned(shard))]
-            return TreeStats.of(np.concatenate(listed), self.frames[span][self.alignment[span] > 0])
+        def of_shard(shard: Shard) -> TreeStats:
+            listed = [np.empty((0, width + 1), np.int32), *(events(ids) for *_, ids in shard.aligned())]
+            return TreeStats.of(np.concatenate(listed), shard.frames()[shard.alignment() > 0])
 
         is_free = np.isin(np.arange(len(model.classes)), context_free)
         classes = model.classes[model.phone, model.hmm_state, model.is_loop.astype(int)]
         return self.workers.reduce(of_shard, self.shards)
 
-    def _transform_stats(self, model: GmmModel, mixtures: Mixtures, weights: np.ndarray, span: slice) -> TransformStats:
-        stats, ids = TransformStats.empty(mixtures.dim), self.alignment[span]
-        stats.add(mixtures, self.frames[span], model.transitions.pdf[ids], weights[ids])
-        return stats
+    def adapt(self, model: GmmModel, weights: np.ndarray) -> None:
+        """Move each speaker's frames, by fMLLR, towards the model. `weights` are by transition id."""
+        mixtures, steps = model.mixtures, dict[str, np.ndarray | None]()
 
-    def adapt(self, model: GmmModel, mixtures: Mixtures, weights: np.ndarray) -> None:
-        """Move each speaker's frames, by fMLLR, towards `mixtures`. `weights` are by transition id."""
-        dim = mixtures.dim
+        def of_shard(task: tuple[Shard, set[str]]) -> dict[str, TransformStats | np.ndarray | None]:
+            """Transforms, but only the statistics of speakers who go on in another shard."""
+            (shard, unfinished), found = task, dict[str, TransformStats | np.ndarray | None]()
+            frames, ids = shard.frames(), shard.alignment()
+            for name, span in shard.speakers().items():
+                stats = TransformStats.empty(mixtures.dim)
+                stats.add(mixtures, frames[span], model.transitions.pdf[ids[span]], weights[ids[span]])
+                found[name] = stats if name in unfinished else stats.fmllr()
+            return found
 
-        def adapt(speaker: tuple[str, list[Item]]) -> tuple[str, np.ndarray]:
-            name, items = speaker
-            old, step = (
-                self.transforms.get(name, np.eye(dim, dim + 1)),
-                self._transform_stats(model, mixtures, weights, self.span(items)).fmllr(),
-            )
-            if step is None:
-                return name, old
-            self.transform(step, items)
-            return name, compose_affine(step, old)
+        def divided() -> Iterator[tuple[str, TransformStats]]:
+            tasks = ((shard, {name for name in shard.speakers() if shards_of[name] > 1}) for shard in self.shards)
+            pairs = (pair for found in self.workers.map(of_shard, tasks) for pair in found.items())
+            for name, parts in groupby(pairs, lambda pair: pair[0]):
+                if isinstance(first := next(parts)[1], TransformStats):
+                    for _, part in parts:
+                        first.merge(part)  # type: ignore[arg-type]
+                    yield name, first
+                else:
+                    steps[name] = first
 
-        self.transforms = dict(self.workers.map(adapt, self.data.speakers().items()))
-
-    def transform(self, matrix: np.ndarray, items: Sequence[Item]) -> None:
-        stream, span = Transform(self.frames.shape[1], matrix), self.span(items)
-        for first in range(span.start, span.stop, 1 << 14):
-            block = self.frames[first : min(span.stop, first + (1 << 14))]
-            block[:] = stream.push(block)
+        shards_of = Counter(name for shard in self.shards for name in shard.speakers())
+        steps |= dict(self.workers.map(lambda pair: (pair[0], pair[1].fmllr()), divided()))
+        olds = self.transforms or dict.fromkeys(shards_of, np.eye(mixtures.dim, mixtures.dim + 1))
+        moved = {name: compose_affine(step, olds[name]) for name, step in steps.items() if step is not None}
+        self.load_frames(model.front_end, olds | moved)
 
     def mllt(self, model: GmmModel, weights: np.ndarray, every: int) -> np.ndarray:
         """The MLLT transform from every `every`th frame whose weight, by transition id, is not 0."""
 
-        def of_shard(shard: list[Item]) -> _MlltStats:
-            span = self.span(shard)
-            frames, ids = np.ascontiguousarray(self.frames[span][::every]), self.alignment[span][::every]
+        def of_shard(shard: Shard) -> _MlltStats:
+            frames, ids = np.ascontiguousarray(shard.frames()[::every]), shard.alignment()[::every]
             pdfs = np.where(weights[ids] > 0, model.transitions.pdf[ids], -1).astype(np.int32)
             stats = _MlltStats(TransformStats.empty(model.mixtures.dim), MixtureStats.empty(model.mixtures))
             stats.transform.add(model.mixtures, frames, pdfs, np.ones(len(pdfs), np.float32))
@@ -211,6 +237,4 @@ class AlignedFrames:
             return stats
 
         total = self.workers.reduce(of_shard, self.shards)
-        matrix = total.transform.mllt(model.mixtures, total.mixtures)
-        list(self.workers.map(partial(self.transform, matrix), self.shards))
-        return matrix
+        return total.transform.mllt(model.mixtures, total.mixtures)

@@ -1,6 +1,7 @@
 """Lattices as alignments: every likely way to say each transcript, for chain training to choose among."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,38 +17,50 @@ from senone.lattice.folders import lattice_files, read_lattices, write_lattices
 from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.paths import best_path
 from senone.lattice.recutting import by_phones
+from senone.runtime.workers import Workers
 from senone.search.forced import ForcedAligner
 from senone.search.scorers import gmm_scorer
 from senone.training.dataset import Item
 from senone.training.gmm_options import AlignLatticeOptions
 from senone.training.gmm_stages import Rung
+from senone.training.shards import Shard
 
 
-def write_alignment_lattices(rung: Rung, model: GmmModel, options: AlignLatticeOptions) -> None:
-    """Of the rung's frames as they are. Each utterance's alignment becomes the best path of its lattice."""
-    corpus, mixtures, scales = rung.corpus, rung.boosted(model, model.mixtures, options), options.alignment()
-    aligner, speakers = ForcedAligner(rung.lang.lexicon, model.tree, model.transitions, scales), corpus.data.speakers()
-    rung.failed = {}
+def lattice_maker(
+    rung: Rung, model: GmmModel, options: AlignLatticeOptions
+) -> Callable[[Shard], dict[str, Lattice | UtteranceError]]:
+    """For the frames of a shard as they are."""
+    mixtures = rung.boosted(model, model.mixtures, options)
+    aligner = ForcedAligner(rung.lang.lexicon, model.tree, model.transitions, options.alignment())
 
-    def lattice(item: Item) -> tuple[str, Lattice] | None:
-        span = corpus.span(item)
+    def lattice(item: Item, frames: np.ndarray) -> Lattice | UtteranceError:
         try:
-            scorer = gmm_scorer(mixtures, corpus.frames[span])
-            found = aligner.lattice(aligner.graph(item.words), scorer, options.final_beam, options.max_active)
+            scorer = gmm_scorer(mixtures, frames)
+            return aligner.lattice(aligner.graph(item.words), scorer, options.final_beam, options.max_active)
         except UtteranceError as error:
-            corpus.alignment[span], rung.failed[item.id] = 0, str(error)
-            return None
-        corpus.alignment[span] = best_path(found, Weights(scales.acoustic_scale)).alignment
-        return item.id, found
+            return error
 
-    jobs = ([item for name in names for item in speakers[name]] for names in split_speakers(speakers, rung.num_jobs))
-    write_lattices(rung.out, (filter(None, corpus.workers.map(lattice, items)) for items in jobs))
+    return lambda shard: {i.id: lattice(i, own) for i, own in zip(shard.data.items, shard.utterances(), strict=True)}
 
 
 def align_fmllr_lats(rung: Rung, source: Path, options: AlignLatticeOptions) -> None:
-    model = rung.read_model(source)
+    """Each utterance's alignment is the best path of its lattice."""
+    model, corpus = rung.read_model(source), rung.corpus
     rung.adapt(model, options)
-    write_alignment_lattices(rung, model, options)
+    weights, speakers, alignments = Weights(options.alignment().acoustic_scale), corpus.data.speakers(), {}
+    made = corpus.workers.map(lattice_maker(rung, model, options), corpus.shards)
+    outcomes, rung.failed = (pair for lattices in made for pair in lattices.items()), {}
+
+    def job(names: list[str]) -> Iterator[tuple[str, Lattice]]:
+        for key, lattice in islice(outcomes, sum(len(speakers[name]) for name in names)):
+            if isinstance(lattice, UtteranceError):
+                rung.failed[key] = str(lattice)
+            else:
+                alignments[key] = best_path(lattice, weights).alignment
+                yield key, lattice
+
+    write_lattices(rung.out, map(job, split_speakers(speakers, rung.num_jobs)))
+    corpus.load_alignments(alignments)
     rung.write(model)
 
 
@@ -76,6 +89,6 @@ def phone_graph(lattice: Lattice, model: TransitionModel, acoustic_scale: float 
     return PhoneGraph(best, np.array([(*key, *span) for key, span in spans.items()], np.int32))
 
 
-def read_phone_graphs(folder: Path, model: Path) -> Iterator[tuple[str, PhoneGraph]]:
-    transitions = read_object(model, TransitionModel.read)
-    return ((key, phone_graph(lattice, transitions)) for key, lattice in read_lattices(*lattice_files(folder)))
+def read_phone_graphs(folder: Path, model: Path, workers: Workers | None = None) -> Iterator[tuple[str, PhoneGraph]]:
+    transitions, lattices = read_object(model, TransitionModel.read), read_lattices(*lattice_files(folder))
+    return (workers or Workers()).map(lambda entry: (entry[0], phone_graph(entry[1], transitions)), lattices)

@@ -21,7 +21,7 @@ from senone.nnet.plan import Plan
 from senone.nnet.primitives import PRESENT
 from senone.training.chain_options import TrainerOptions
 from senone.training.chunking import even_pieces, fixed_pieces
-from senone.training.dataset import seed_of
+from senone.training.dataset import only, seed_of
 
 SUPERVISION = "supervision.ark"
 
@@ -113,6 +113,14 @@ class ChainExamples:
         parts = ([own for own in self.utterances if (own[0].utterance in held_out) == held] for held in (False, True))
         training, held = (replace(self, utterances=part or self.utterances[:1]) for part in parts)
         return training, held
+
+    def only(self, shares: Iterable[Share]) -> "ChainExamples":
+        """As much as another machine needs to cut `shares`."""
+        takes = list(dict.fromkeys(chunk.take for share in shares for chunk in share.chunks))
+        (features, ivectors, period), keys = self.source, [take.key for take in takes]
+        source = Inputs(only(features, keys), ivectors and only(ivectors, keys), period)
+        supervision = only(self.supervision, (take.utterance for take in takes))
+        return replace(self, utterances=[[take] for take in takes], supervision=supervision, source=source, skipped={})
 
     @cached_property
     def _normalization(self) -> Fst:

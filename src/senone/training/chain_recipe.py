@@ -1,6 +1,6 @@
 """The chain recipe: from a GMM's alignments to a network that Kaldi and Vosk can load."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from senone.features.cmvn import OnlineCmvnOptions
 from senone.features.options import FeatureOptions, MfccOptions
 from senone.fst.files import read_fst
 from senone.gmm.ivectors import IvectorModel, paths_in
+from senone.graph.chain import Supervision
 from senone.graph.folder import read_hmms
 from senone.graph.phone_lm import PhoneLmOptions
 from senone.hmm.alignment import PhoneSpans
@@ -19,15 +20,18 @@ from senone.hmm.tree import Tree
 from senone.io.files import copy
 from senone.io.kaldi import read_matrix, write_array
 from senone.io.text import write_lines
+from senone.lattice.lattice import Lattice
 from senone.nnet.files import NetworkModel
 from senone.options import write_config
 from senone.recognize.online_setup import VOSK_IVECTORS, OnlineSetup
+from senone.runtime.workers import Item
 from senone.training.acoustic_copy import write_input
-from senone.training.alignment_lattices import read_phone_graphs, write_alignment_lattices
+from senone.training.alignment_lattices import lattice_maker, phone_graph
 from senone.training.alignments import read_transforms
-from senone.training.chain_examples import ChainExamples, Take, store_supervision, stored_supervision
+from senone.training.chain_examples import SUPERVISION, ChainExamples, Take, stored_supervision
 from senone.training.chain_options import TrainerOptions
 from senone.training.chain_tree import ChainTreeOptions, build_chain_tree, shuffled_sentences, write_denominator
+from senone.training.checkpoints import archived, write_in_parts
 from senone.training.dataset import read_lengths
 from senone.training.features import Perturbation, read_skipped, store_features, stored_features, write_skipped
 from senone.training.gmm_options import AlignLatticeOptions
@@ -43,7 +47,10 @@ from senone.training.ivector_stages import (
 from senone.training.network_inputs import store_inputs, stored_inputs
 from senone.training.networks import Blueprint
 from senone.training.run import Run
+from senone.training.shards import Shard
 from senone.training.workspace import Output
+
+PhonesOf = Callable[[Item], Iterable[tuple[str, PhoneGraph]]]
 
 SUBSAMPLING = 3
 THREE_SPEEDS = tuple(Perturbation(speed, random_volume=True) for speed in (1.0, 0.9, 1.1))
@@ -98,20 +105,21 @@ class ChainStages:
         return [key for item in self.run.data.items if (key := _NOISE.name(item.id)) in self._lengths]
 
     def store_targets(
-        self, out: Path, phones: Iterable[tuple[str, PhoneGraph]], tree: Tree, transitions: TransitionModel
+        self, out: Path, phones_of: PhonesOf[Item], tasks: Sequence[Item], tree: Tree, transitions: TransitionModel
     ) -> None:
-        """Numerators and the denominator."""
-        run, said = self.run, list[np.ndarray]()
+        """Numerators and the denominator. `phones_of` aligns the utterances of a task."""
+        run, noises = self.run, self._noises()
         (pause,), bounds = run.lang.phone_list("optional_silence"), np.array([0, 1])
         silence = PhoneGraph(PhoneSpans(np.array([pause]), bounds), np.array([[0, 1, pause, *bounds]], np.int32))
 
-        def entries() -> Iterable[tuple[str, PhoneGraph]]:
-            for name, graph in phones:
-                said.append(graph.best.phones)
-                yield name, graph
-            yield from ((key, silence) for key in self._noises())
+        def numerators(task: Item | None) -> tuple[bytes, list[str]]:
+            graphs = dict.fromkeys(noises, silence) if task is None else dict(phones_of(task))
+            said = [] if task is None else [" ".join(map(str, graph.best.phones.tolist())) for graph in graphs.values()]
+            entries = ((name, Supervision.of(graph, tree)) for name, graph in graphs.items())
+            return archived(entries, lambda out, supervision: supervision.write(out)), said
 
-        store_supervision(out, entries(), tree)
+        notes = write_in_parts(out / SUPERVISION, numerators, [*tasks, None], run.workers, "numerators")
+        said = [np.array(phones.split(), np.int32) for note in notes for phones in note]
         lacking = max(0, _PHONE_LM_WORDS - sum(len(item.words) for item in run.data.items))
         said += shuffled_sentences(run.lang, {word for item in run.data.items for word in item.words}, 2 * lacking)
         # Long histories would only learn a small corpus by heart again.
@@ -177,20 +185,19 @@ class ChainRecipe:
             build_chain_tree(Rung(run.data, run.lang, out, run.workers), gmm.folder, tree_options)
 
         self.tree = run.stage("chain_tree", build_tree, run.data_key, gmm, tree_options)
-        lattices = run.stage("lattices", self._align, run.data_key, gmm, _LATTICES)
+        self.targets = run.stage("targets", self._store_targets, run.data_key, gmm, _LATTICES, self.tree, stages.hires)
 
-        def store_targets(out: Path) -> None:
-            stages.store_targets(
-                out, read_phone_graphs(lattices.folder, gmm / "final.mdl"), *read_hmms(self.tree.folder)
-            )
-
-        self.targets = run.stage("targets", store_targets, lattices, self.tree, stages.hires)
-
-    def _align(self, out: Path) -> None:
-        rung = Rung(self.run.data, self.run.lang, out, self.run.workers)
+    def _store_targets(self, out: Path) -> None:
+        rung = Rung(self.run.data, self.run.lang, out, self.run.workers, resume=True)
         model = rung.read_model(self.gmm.folder)
         rung.corpus.load_frames(model.front_end, read_transforms(self.gmm.folder))
-        write_alignment_lattices(rung, model, _LATTICES)
+        lattices_of, transitions = lattice_maker(rung, model, _LATTICES), model.transitions
+
+        def phones_of(shard: Shard) -> Iterable[tuple[str, PhoneGraph]]:
+            lattices = lattices_of(shard).items()
+            return ((key, phone_graph(own, transitions)) for key, own in lattices if isinstance(own, Lattice))
+
+        self.stages.store_targets(out, phones_of, rung.corpus.shards, *read_hmms(self.tree.folder))
 
     def _train_extractor(self, out: Path) -> None:
         """For a network that takes no i-vectors, only the statistics that online CMVN starts from."""

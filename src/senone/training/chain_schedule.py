@@ -1,5 +1,6 @@
 """The course of chain training: iterations, each of one or more jobs whose models are averaged, and learning rates."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ class Job(NamedTuple):
 
 
 class Step(NamedTuple):
+    number: int
+    """How many come before it."""
     job: Job
     done: float
     """The share of all training that is over."""
@@ -47,14 +50,17 @@ class Schedule:
         count = max(1, int(2 * per_pass * options.passes / (first + last)))
         return [int(0.5 + first + (last - first) * iteration / count) for iteration in range(count)]
 
-    def steps(self, minibatches: Callable[[int], list[list[Share]]]) -> Iterator[Step]:
+    def steps(self, minibatches: Callable[[int], list[list[Share]]], first_iteration: int = 0) -> Iterator[Step]:
         """The jobs take the passes' minibatches in turn, in equal parts."""
         jobs = [Job(iteration, number) for iteration, count in enumerate(self.jobs) for number in range(count)]
-        for number in range(math.ceil(self.options.passes)):
-            batches = minibatches(number)
+        numbers = itertools.count()
+        for passes in range(math.ceil(self.options.passes)):
+            batches = minibatches(passes)
             for index, shares in enumerate(batches):
-                if (done := (number + (index + 0.5) / len(batches)) / self.options.passes) < 1:
-                    yield Step(jobs[int(done * len(jobs))], done, shares)
+                if (done := (passes + (index + 0.5) / len(batches)) / self.options.passes) < 1:
+                    step = Step(next(numbers), jobs[int(done * len(jobs))], done, shares)
+                    if step.job.iteration >= first_iteration:
+                        yield step
 
     def rate(self, step: Step) -> float:
         """Natural gradient's learning rate; for the others, what their own are multiplied by."""

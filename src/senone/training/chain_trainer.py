@@ -91,7 +91,8 @@ class Cut(NamedTuple):
 
 
 class ChainTrainer:
-    def __init__(self, network: Network, examples: ChainExamples):
+    def __init__(self, network: Network, examples: ChainExamples, processes: int = 1):
+        """A minibatch gets a share for each of the `processes`, at least."""
         _check_inputs(network, examples)
         self.network, self.examples, self.options = network, examples, (options := examples.options)
         device = chosen_device(options.device)
@@ -99,7 +100,8 @@ class ChainTrainer:
             network, has_bfloat16(device) if options.bfloat16 is None else options.bfloat16, device
         )
         self.on_gpu = device == "cuda"
-        self.share_size = options.minibatch_size if self.on_gpu else WIDTH * (1 + (options.minibatch_size >= 4 * WIDTH))
+        most = options.minibatch_size if self.on_gpu else WIDTH * (1 + (options.minibatch_size >= 4 * WIDTH))
+        self.share_size = most if processes == 1 else min(most, -(-options.minibatch_size // processes))
         self._loss = ChainLoss(
             examples.denominator, options.leaky_hmm_coefficient, options.xent_regularize, options.output_l2
         )

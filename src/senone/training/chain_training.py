@@ -1,13 +1,13 @@
 """The stage that trains a network with LF-MMI. It fills a folder with `final.mdl` and `history.json`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple
-from itertools import dropwhile, groupby
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from senone.errors import SenoneError
 from senone.hmm.transitions import TransitionModel
@@ -15,18 +15,18 @@ from senone.io.kaldi import read_object, write_object
 from senone.nnet.files import NetworkModel
 from senone.nnet.layers import FixedAffineLayer
 from senone.nnet.network import Network
-from senone.nnet.optimisers import Pace
 from senone.nnet.xconfig import Xconfig
 from senone.runtime.progress import log, progress
 from senone.runtime.workers import Workers, keep_freed_memory, torch_on_one_thread
-from senone.training.chain_examples import ChainExamples, Share
+from senone.training.chain_examples import ChainExamples
+from senone.training.chain_jobs import Averaging, ChainDescent, Trained, assist, train_job
 from senone.training.chain_schedule import Job, Schedule, Step
-from senone.training.chain_trainer import ChainTrainer, Cut, estimate_input_transform
-from senone.training.descent import Descent, Totals
+from senone.training.chain_trainer import ChainTrainer, estimate_input_transform
+from senone.training.checkpoints import Checkpoint
+from senone.training.descent import Totals
 from senone.training.history import History, Iteration
 
 CHECKPOINT = "checkpoint.npz"
-_ORTHONORMAL_PERIOD = 4
 _REPORTS = 8
 _CHUNKS_FOR_ITERATIONS = 256
 _WORST_AVERAGED = 1.0
@@ -38,39 +38,8 @@ def initial_network(config: Xconfig, examples: ChainExamples, num_pdfs: int, wor
     """With its fixed affine layers estimated."""
     for layer in config.layers:
         if isinstance(layer, FixedAffineLayer):
-            estimate_input_transform(config.network, layer, examples, num_pdfs, workers)
+            estimate_input_transform(config.network, layer, examples, num_pdfs, workers.here)
     return config.network
-
-
-class _Averaging:
-    """The jobs of an iteration each start from its model, and the next one is their average."""
-
-    def __init__(self, parameters: Iterable[Tensor]):
-        self.parameters = [parameter.detach() for parameter in parameters]
-        self.start, self.sums = ([parameter.clone() for parameter in self.parameters] for _ in range(2))
-        self.tally = torch.zeros(2, dtype=torch.float64)
-        """How many jobs are in the sums, and the best of their objectives."""
-        self.state = [*self.start, *self.sums, self.tally]
-
-    def end_job(self, objective: float, margin: float) -> None:
-        count, best = self.tally.tolist()
-        if not count or objective > best + margin:
-            count, best = 0, objective
-        if not count or objective > best - margin:
-            for total, parameter in zip(self.sums, self.parameters, strict=True):
-                total.add_(parameter) if count else total.copy_(parameter)
-            self.tally.copy_(torch.tensor([count + 1, max(best, objective)]))
-        torch._foreach_copy_(self.parameters, self.start)
-
-    def end_iteration(self) -> float:
-        """Returns the length of the change, as a share of the parameters'."""
-        count, change, size = self.tally[0].item(), 0.0, 1e-20
-        for total, parameter, start in zip(self.sums, self.parameters, self.start, strict=True):
-            torch.div(total, count, out=parameter)
-            change, size = change + float(parameter.dist(start)) ** 2, size + float(parameter.norm()) ** 2
-            start.copy_(parameter)
-        self.tally.zero_()
-        return (change / size) ** 0.5
 
 
 class ChainTraining:
@@ -86,16 +55,17 @@ class ChainTraining:
     ):
         self.transitions: TransitionModel = model.transitions
         self.out, self.keeps, self.held_out = out, keeps, examples[1]
-        self.trainer = trainer = ChainTrainer(model.network, examples[0])
-        self.workers = Workers() if trainer.on_gpu else workers
-        self._cutters = workers if trainer.on_gpu else None
+        self._cluster, self._team = workers.cluster, workers.team
+        self.trainer = trainer = ChainTrainer(model.network, examples[0], self._team.size if self._team else 1)
         self.schedule = Schedule(trainer.options, examples[0].num_inputs)
-        self._averaging = _Averaging(trainer.backend.parameters.values())
+        has_jobs = max(self.schedule.jobs) > 1
+        self._averaging = Averaging(trainer.backend.parameters.values(), trainer.optimiser.state if has_jobs else [])
         self._rows = np.full((len(self.schedule.jobs), len(Iteration._fields)), np.nan)
         self._sums = np.zeros((2, 3))
         """The totals of the job under way, and of its iteration's earlier ones."""
         state = *self._averaging.state, torch.from_numpy(self._rows), torch.from_numpy(self._sums)
-        self.descent = Descent(trainer.backend.parameters, trainer.optimiser, trainer.loss, self.workers, state)
+        self.descent = ChainDescent(trainer, self.schedule, workers, state)
+        self.workers, self._checkpoint = self.descent.workers, Checkpoint(out / CHECKPOINT)
         self._samples = [trainer.sample(part, _CHUNKS_FOR_ITERATIONS) for part in examples]
 
     def _model_file(self, number: int) -> Path:
@@ -106,16 +76,6 @@ class ChainTraining:
 
     def _stored_network(self, number: int) -> Network:
         return read_object(self._model_file(number), NetworkModel.read).network
-
-    def _step(self, step: Step, shares: Sequence[Share | Cut]) -> None:
-        (iteration, _), descent = step.job, self.descent
-        num_jobs, num_chunks = self.schedule.jobs[iteration], sum(len(share.chunks) for share in step.shares)
-        self.trainer.prepare(step.shares, descent.steps, step.done)
-        pace = Pace(self.schedule.rate(step), l2_weight=num_chunks / num_jobs, caution=1 if iteration else 0.5**0.5)
-        self._sums[0] += astuple(descent.step(shares, pace))
-        if descent.steps % _ORTHONORMAL_PERIOD == 0:
-            self.trainer.constrain(self.workers)
-        descent.checkpoint(self.out / CHECKPOINT)
 
     def _end_job(self, job: Job) -> None:
         # Models that begin with random parameters drift too far apart to be averaged, so the best one goes on.
@@ -137,34 +97,52 @@ class ChainTraining:
         if self.keeps(number) or (number in self.schedule.combined and len(self.schedule.combined) > 1):
             self._write(self._model_file(number), self.trainer.finished_network(self._samples[0][:4], self.workers))
 
-    def _steps_from(self, first_iteration: int) -> Iterator[tuple[int, Step, Sequence[Share | Cut]]]:
-        """Each with its count, and its shares: for a GPU, cut ahead by the workers."""
-        steps = enumerate(self.schedule.steps(self.trainer.minibatches), 1)
-        steps = dropwhile(lambda pair: pair[1].job.iteration < first_iteration, steps)  # type: ignore[assignment]
+    def _trained_elsewhere(self, jobs: list[list[Step]]) -> Iterator[Trained]:
+        """The jobs of an iteration, side by side."""
+        assert self._cluster
+        trainer, start = self.trainer, [tensor.cpu().numpy() for tensor in self._averaging.start]
+        tasks = ((trainer.examples.only(share for step in job for share in step.shares), job) for job in jobs)
+        return self._cluster.map(partial(train_job, trainer.network, self.schedule, start), tasks)
 
-        def ready(pair: tuple[int, Step]) -> tuple[int, Step, Sequence[Share | Cut]]:
-            count, step = pair
-            ahead = self._cutters and count > self.descent.steps
-            return count, step, list(map(self.trainer.cut, step.shares)) if ahead else step.shares
-
-        return (self._cutters or Workers()).map(ready, steps)
+    def _iterate(self, jobs: list[list[Step]], advance: Callable[[Step], None]) -> None:
+        """The first of `jobs` may start with the step after which the checkpoint was saved."""
+        descent, num_jobs = self.descent, self.schedule.jobs[jobs[0][0].job.iteration]
+        side_by_side = self._cluster and not self._team and num_jobs > 1
+        new = [job for job in jobs if job[0].number >= descent.steps] if side_by_side else []
+        elsewhere = self._trained_elsewhere(new) if new else iter(())
+        for job in jobs:
+            if new and job[0].number >= new[0][0].number:
+                state, totals, skipped = next(elsewhere)
+                descent.set_state(state)
+                descent.steps, descent.skipped = job[-1].number + 1, descent.skipped + skipped
+                outcomes: Iterable[tuple[Step, Totals]] = [(job[-1], totals)]
+            else:
+                steps = [step for step in job if step.number >= descent.steps]
+                outcomes = zip(steps, descent.take(steps), strict=True)
+            for step, totals in outcomes:
+                self._sums[0] += astuple(totals)
+                descent.save(self._checkpoint)
+                advance(step)
+            self._end_job(job[0].job)
+        self._end_iteration(jobs[-1][-1])
 
     def _descend(self, first_iteration: int) -> None:
-        """What a checkpoint has behind it is passed over. It was saved after a step, and before its job's end."""
-        descent, done = self.descent, 0.0
-        with progress("network", 1) as advance:
-            for _, of_iteration in groupby(self._steps_from(first_iteration), lambda item: item[1].job.iteration):
-                for job, of_job in groupby(of_iteration, lambda item: item[1].job):
-                    for count, step, shares in of_job:
-                        if count > descent.steps:
-                            descent.steps = count - 1  # it is so already, unless iterations were left out
-                            self._step(step, shares)
-                        advance(step.done - done)
-                        done = step.done
-                    if count >= descent.steps:
-                        self._end_job(job)
-                if count >= descent.steps:
-                    self._end_iteration(step)
+        trainer, steps_done = self.trainer, self.descent.steps
+        if self._team:
+            self._team.order(partial(assist, trainer.network, trainer.examples, first_iteration, steps_done))
+        steps = self.schedule.steps(trainer.minibatches, first_iteration)
+        steps = itertools.dropwhile(lambda step: step.number + 1 < steps_done, steps)
+        if (first := next(steps, None)) is None:
+            return
+        with progress("network", 1 - (done := first.done)) as advance:
+
+            def advance_to(step: Step) -> None:
+                nonlocal done
+                advance(step.done - done)
+                done = step.done
+
+            for _, own in itertools.groupby(itertools.chain([first], steps), lambda step: step.job.iteration):
+                self._iterate([list(job) for _, job in itertools.groupby(own, lambda step: step.job)], advance_to)
 
     def _combine(self) -> int:
         """Take the average of as many of the last models as does best on the held-out examples."""
@@ -189,7 +167,7 @@ class ChainTraining:
         if self.keeps(0) and not first_iteration:
             self._write(self._model_file(0), trainer.network)
         keep_freed_memory()
-        descent.resume(self.out / CHECKPOINT)
+        descent.resume(self._checkpoint)
         sizes = trainer.network.num_parameters, trainer.options.passes, trainer.backend.device
         log.info("  %d parameters, %g passes, device %s", *sizes)
         self._descend(first_iteration)

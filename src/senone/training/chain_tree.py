@@ -27,6 +27,7 @@ from senone.training.alignments import read_alignments, read_transforms
 from senone.training.dataset import Item
 from senone.training.gmm_options import ContextOptions
 from senone.training.gmm_stages import Rung, tree_for
+from senone.training.shards import Shard
 
 _SHUFFLED_LENGTH, _PAUSES = 6, 0.3
 
@@ -70,35 +71,31 @@ def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> Ite
     corpus.load_alignments(read_alignments(source, old.transitions))
     corpus.load_frames(old.front_end, read_transforms(source))
     step, context = options.frame_subsampling_factor, options.context_opts
-    spans = {
-        key: coarse
-        for key, ids in corpus.alignments().items()
-        if (coarse := split_phones(ids, old.transitions).rescaled(-(-len(ids) // step)))
-    }
 
-    def of_shard(shard: list[Item]) -> TreeStats:
-        events, frames = [np.empty((0, context.context_width + 1), np.int32)], [corpus.frames[:0]]
-        for item in corpus.aligned(shard):
-            if coarse := spans.get(item.id):
-                is_later = np.ones(coarse.bounds[-1], np.int32)
-                is_later[coarse.bounds[:-1]] = 0
-                windows = coarse.windows(context.context_width, context.central_position)
-                events.append(np.column_stack([windows[coarse.phone_of_frame()], is_later]))
-                middles = np.arange(step // 2, item.num_frames + step // 2, step)
-                frames.append(corpus.frames[corpus.span(item)].take(middles, axis=0, mode="clip"))
-        return TreeStats.of(np.concatenate(events), np.concatenate(frames))
+    def coarse_spans(shard: Shard) -> Iterator[tuple[Item, slice, PhoneSpans]]:
+        for item, span, ids in shard.aligned():
+            if coarse := split_phones(ids, old.transitions).rescaled(-(-len(ids) // step)):
+                yield item, span, coarse
 
-    stats, topology = (
-        corpus.workers.reduce(of_shard, corpus.shards),
-        Topology.chain(old.transitions.topology.hmms),
-    )
+    def of_shard(shard: Shard) -> TreeStats:
+        frames, events, rows = shard.frames(), [np.empty((0, context.context_width + 1), np.int32)], [np.empty(0, int)]
+        for _, span, coarse in coarse_spans(shard):
+            is_later = np.ones(coarse.bounds[-1], np.int32)
+            is_later[coarse.bounds[:-1]] = 0
+            windows = coarse.windows(context.context_width, context.central_position)
+            events.append(np.column_stack([windows[coarse.phone_of_frame()], is_later]))
+            rows.append(np.minimum(np.arange(span.start, span.stop, step) + step // 2, span.stop - 1))
+        return TreeStats.of(np.concatenate(events), frames[np.concatenate(rows)])
+
+    stats, topology = corpus.workers.reduce(of_shard, corpus.shards), Topology.chain(old.transitions.topology.hmms)
     if not len(stats.events):
         raise SenoneError(f"every utterance has more phones than it has frames of {step} shifts")
     tree = tree_for(stats, rung.lang, topology, context.central_position, options.num_leaves)
     transitions = TransitionModel.build(topology, tree)
     write_object(rung.out / "tree", tree.write)
     write_object(rung.out / "final.mdl", transitions.write)
-    return ((key, _alignment(coarse, tree, transitions)) for key, coarse in spans.items())
+    spans = (found for shard in corpus.shards for found in coarse_spans(shard))
+    return ((item.id, _alignment(coarse, tree, transitions)) for item, _, coarse in spans)
 
 
 def _alignment(spans: PhoneSpans, tree: Tree, model: TransitionModel) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from senone.io.tables import Table
 from senone.io.text import read_keyed
 from senone.lang.vocabulary import Vocabulary
 from senone.runtime.progress import log
-from senone.runtime.workers import pack
+from senone.runtime.workers import Workers, pack
+
+T = TypeVar("T")
 
 _SHARDS = 16
 _FEWEST_SHARD_FRAMES, _MOST_SHARD_FRAMES = 4_000, 200_000
@@ -35,6 +37,13 @@ class Item(NamedTuple):
 def seed_of(name: str) -> int:
     """A random number that depends on an id alone, and so not on the order of work."""
     return zlib.crc32(name.encode())
+
+
+def only(table: Mapping[str, T], keys: Iterable[str]) -> Mapping[str, T]:
+    """Some of a table's entries. Those that are in files are not read."""
+    if isinstance(table, Table):
+        return Table(dict(only(table.locations, keys)), table.parser)
+    return {key: table[key] for key in keys if key in table}
 
 
 @dataclass(frozen=True)
@@ -90,15 +99,32 @@ class Dataset:
             )
         return replace(self, items=items)
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        """A part goes to another machine with only what its own utterances need."""
+        features, cmvn = only(self.features, (item.id for item in self.items)), self.stored_cmvn
+        return Dataset, (self.items, features, cmvn and only(cmvn, self.speakers()))
+
+    def with_cmvn(self, workers: Workers) -> "Dataset":
+        """Its parts then keep their speakers' whole statistics."""
+        if self.stored_cmvn is not None:
+            return replace(self, stored_cmvn=self.cmvn)
+        stats: dict[str, np.ndarray] = {}
+        for found in workers.map(lambda shard: shard.cmvn, self.shards()):
+            stats |= {name: stats.get(name, 0) + part for name, part in found.items()}
+        return replace(self, stored_cmvn=stats)
+
+    def part(self, items: Iterable[Item]) -> "Dataset":
+        return replace(self, items=list(items))
+
     def where(self, keep: Callable[[Item], bool]) -> "Dataset":
-        return replace(self, items=[item for item in self.items if keep(item)], stored_cmvn=self.cmvn)
+        return self.part(filter(keep, self.items))
 
     def first_frames(self, limit: int, order: Callable[[Item], float] = lambda item: seed_of(item.id)) -> "Dataset":
         """About `limit` frames: of the first utterances in some order, by default a random one."""
         chosen = {item.id for item in pack(sorted(self.items, key=order), _length, limit)[0]}
         return self.where(lambda item: item.id in chosen)
 
-    @property
+    @cached_property
     def num_frames(self) -> int:
         return sum(item.num_frames for item in self.items)
 
@@ -111,16 +137,20 @@ class Dataset:
             return {speaker: self.stored_cmvn[speaker] for speaker in self.speakers()}
         return {name: sum_stats(self.features[item.id] for item in items) for name, items in self.speakers().items()}
 
+    def utterances(self) -> Iterator[np.ndarray]:
+        """The features of each."""
+        return (self.features[item.id] for item in self.items)
+
     def speakers(self) -> dict[str, list[Item]]:
         return {name: list(items) for name, items in groupby(self.items, lambda item: item.speaker)}
 
     def ids_by_speaker(self) -> dict[str, list[str]]:
         return {name: [item.id for item in items] for name, items in self.speakers().items()}
 
-    def shards(self) -> list[list[Item]]:
+    def shards(self) -> list["Dataset"]:
         """Runs of utterances whose sizes depend on the data alone."""
         size = np.clip(self.num_frames / _SHARDS, _FEWEST_SHARD_FRAMES, _MOST_SHARD_FRAMES)
-        return pack(self.items, _length, size)
+        return list(map(self.part, pack(self.items, _length, size)))
 
 
 def _length(item: Item) -> int:

@@ -1,11 +1,7 @@
 """The one training loop: gradient steps over minibatches, with checkpoints."""
 
-import time
-import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -13,14 +9,13 @@ import torch
 from torch import Tensor
 
 from senone.errors import SenoneError
-from senone.io.files import open_output
 from senone.nnet.optimisers import Key, Optimiser, Pace
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
+from senone.training.checkpoints import Checkpoint
 
 Share = TypeVar("Share")
 
-_SECONDS_BETWEEN_CHECKPOINTS = 30
 _MOST_SKIPPED_IN_A_ROW = 20
 
 
@@ -57,8 +52,7 @@ class Descent(Generic[Share]):
         """`bookkeeping` is the caller's own state, which checkpoints hold too."""
         self.parameters, self.optimiser, self.loss, self.workers = parameters, optimiser, loss, workers
         self.steps = self.skipped = self._skipped_in_a_row = 0
-        self._saved_at = time.monotonic()
-        self._tensors = [*(parameter.detach() for parameter in parameters.values()), *optimiser.state, *bookkeeping]
+        self.state = [*(parameter.detach() for parameter in parameters.values()), *optimiser.state, *bookkeeping]
 
     def _gradients_of(self, share: Share) -> tuple[Sequence[Tensor], Totals]:
         loss, totals = self.loss(share)
@@ -97,18 +91,20 @@ class Descent(Generic[Share]):
 
         return self.workers.reduce(totals, shares)
 
-    def checkpoint(self, path: Path) -> None:
-        """Save everything, if it is a while since that was last done."""
-        if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-            with open_output(path) as stream:
-                np.savez(stream, [self.steps, self.skipped], *(tensor.cpu().numpy() for tensor in self._tensors))
-            self._saved_at = time.monotonic()
+    def set_state(self, arrays: Iterable[np.ndarray]) -> None:
+        """Of the first tensors, if there are fewer `arrays`."""
+        for tensor, values in zip(self.state, arrays, strict=False):
+            tensor.copy_(torch.from_numpy(values))
 
-    def resume(self, path: Path) -> None:
-        """Go on from a checkpoint, if there is a sound one."""
-        with suppress(OSError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
-            counters, *arrays = stored.values()
-            for tensor, values in zip(self._tensors, arrays, strict=True):
-                tensor.copy_(torch.from_numpy(values))
+    def save(self, checkpoint: Checkpoint) -> None:
+        """If it is a while since that was last done."""
+        if checkpoint.is_due:
+            arrays = {str(index): tensor.cpu().numpy() for index, tensor in enumerate(self.state)}
+            checkpoint.save({"counters": [self.steps, self.skipped]} | arrays)
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        counters, *arrays = checkpoint.load().values() or [np.zeros(2)]
+        if [array.shape for array in arrays] == [tensor.shape for tensor in self.state]:
+            self.set_state(arrays)
             self.steps, self.skipped = counters.tolist()
             log.info("  resuming after step %d", self.steps)

@@ -1,9 +1,9 @@
 """The stage from audio to stored features, with speed and volume perturbation."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from senone.errors import UtteranceError
 from senone.features.options import FeatureOptions
 from senone.features.spectral import utterance_features
 from senone.io.audio import Audio
-from senone.io.compressed import compress
 from senone.io.kaldi import Reader, Writer
-from senone.io.tables import Table, ark_writer
+from senone.io.tables import Table
 from senone.io.text import read_keyed, write_lines
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, pack
+from senone.training.checkpoints import archived, write_in_parts
 from senone.training.dataset import Dataset, read_lengths, seed_of
 
 VOLUMES = 0.125, 2.0
@@ -60,9 +60,10 @@ class Perturbation(NamedTuple):
 
 class Extracted(NamedTuple):
     id: str
-    frames: np.ndarray | UtteranceError
+    stored: bytes | UtteranceError
+    """The frames, as an archive holds them."""
+    num_frames: int = 0
     duration: float = 0.0
-    compressed: bytes = b""
 
 
 def _extract(
@@ -74,24 +75,22 @@ def _extract(
             audio = utterance.audio()
             for version in (version for version in versions if version.applies_to(utterance.id)):
                 frames = version.frames(audio, name := version.name(utterance.id), options)
-                done.append(
-                    Extracted(name, frames, audio.duration / version.speed, compress(frames) if compressed else b"")
-                )
+                stored = (Writer.compressed if compressed else Writer.array)(Writer(), frames).parts[1:]
+                done.append(Extracted(name, b"".join(stored), len(frames), audio.duration / version.speed))
         except UtteranceError as error:
             done.append(Extracted(utterance.id, error))
     return done
 
 
+def _tasks(utterances: Sequence[Utterance]) -> list[list[Utterance]]:
+    return pack(utterances, lambda _: 1, _UTTERANCES_PER_TASK)
+
+
 def extract_features(
-    utterances: Sequence[Utterance],
-    options: FeatureOptions,
-    workers: Workers,
-    versions: Sequence[Perturbation] = (Perturbation(),),
-    compressed: bool = False,
+    utterances: Sequence[Utterance], options: FeatureOptions, workers: Workers, compressed: bool
 ) -> Iterator[Extracted]:
-    tasks = pack(utterances, lambda _: 1, _UTTERANCES_PER_TASK)
-    with progress("features", len(tasks)) as advance:
-        for results in workers.map(partial(_extract, options, versions, compressed), tasks):
+    with progress("features", len(tasks := _tasks(utterances))) as advance:
+        for results in workers.map(partial(_extract, options, [Perturbation()], compressed), tasks):
             yield from results
             advance(1)
 
@@ -104,18 +103,17 @@ def store_features(
     versions: Sequence[Perturbation] = (Perturbation(),),
     compressed: bool = False,
 ) -> None:
-    """Write `feats.ark`, `utt2num_frames`, and `skipped` with the reasons."""
-    lengths, skipped = [], {}
-    write: Callable[[Writer, Any], object] = Writer.raw if compressed else Writer.array
-    with ark_writer(out / "feats.ark", write) as add:
-        for done in extract_features(utterances, options, workers, versions, compressed):
-            if isinstance(done.frames, UtteranceError):
-                skipped[done.id] = str(done.frames)
-            else:
-                add(done.id, done.compressed or done.frames)
-                lengths.append(f"{done.id} {len(done.frames)}")
-    write_lines(out / "utt2num_frames", lengths)
-    write_skipped(out, skipped)
+    """Write `feats.ark`, `utt2num_frames`, and `skipped` with the reasons. It resumes."""
+
+    def part(task: list[Utterance]) -> tuple[bytes, dict[str, int | str]]:
+        done = _extract(options, versions, compressed, task)
+        content = archived(((each.id, each.stored) for each in done if isinstance(each.stored, bytes)), Writer.raw)
+        return content, {e.id: e.num_frames if isinstance(e.stored, bytes) else str(e.stored) for e in done}
+
+    notes = write_in_parts(out / "feats.ark", part, _tasks(utterances), workers, "features")
+    outcomes = {name: outcome for note in notes for name, outcome in note.items()}
+    write_lines(out / "utt2num_frames", (f"{name} {n}" for name, n in outcomes.items() if isinstance(n, int)))
+    write_skipped(out, {name: reason for name, reason in outcomes.items() if isinstance(reason, str)})
 
 
 def stored_features(folder: Path, speakers: dict[str, str]) -> Dataset:

@@ -15,14 +15,13 @@ from senone.lang.new_words import Guesser
 from senone.nnet.files import NetworkModel
 from senone.recognize.layout import Layout, read_description
 from senone.recognize.parts import Parts
-from senone.runtime.progress import progress
 from senone.runtime.workers import pack
 from senone.search.forced import AlignOptions, ForcedAligner
 from senone.training.acoustic_copy import copy_acoustic_model
 from senone.training.alignment_lattices import phone_graph
 from senone.training.chain_examples import Inputs
 from senone.training.chain_options import TrainerOptions
-from senone.training.chain_recipe import NETWORK_FILES, ChainStages, varied_versions
+from senone.training.chain_recipe import NETWORK_FILES, ChainStages, PhonesOf, varied_versions
 from senone.training.dataset import Item
 from senone.training.network_inputs import stored_inputs
 from senone.training.new_lexicon import PhoneSet
@@ -93,32 +92,28 @@ class FineTuning:
         inputs = stages.inputs(layout.online_setup(), self.start)
 
         def store_targets(out: Path) -> None:
-            stages.store_targets(out, self._phone_graphs(stored_inputs(inputs.folder)), *read_hmms(layout.am))
+            tasks = pack(run.data.items, lambda _: 1, _UTTERANCES_PER_TASK)
+            stages.store_targets(out, self._aligner(stored_inputs(inputs.folder)), tasks, *read_hmms(layout.am))
 
         self.targets = run.stage("targets", store_targets, run.data_key, self.start, inputs)
         model = read_object(layout.model, NetworkModel.read)
         self.network: Output = stages.network(model, self.start, inputs, self.targets, options)
 
-    def _phone_graphs(self, inputs: Inputs) -> Iterator[tuple[str, PhoneGraph]]:
-        run, (tree, transitions) = self.run, read_hmms(self.start.folder)
-        aligner = ForcedAligner(run.lang.lexicon, tree, transitions, _ALIGNMENT)
+    def _aligner(self, inputs: Inputs) -> PhonesOf[list[Item]]:
+        scoring, (tree, transitions) = self._scoring, read_hmms(self.start.folder)
+        aligner = ForcedAligner(self.run.lang.lexicon, tree, transitions, _ALIGNMENT)
 
-        def align(items: list[Item]) -> list[tuple[str, PhoneGraph]]:
-            found = []
+        def align(items: list[Item]) -> Iterator[tuple[str, PhoneGraph]]:
             for item in items:
                 ivectors = inputs.ivectors[item.id] if inputs.ivectors else None
-                scorer = self._scoring.scorer(inputs.features[item.id], ivectors, inputs.ivector_period)
+                scorer = scoring.scorer(inputs.features[item.id], ivectors, inputs.ivector_period)
                 try:
                     lattice = aligner.lattice(aligner.graph(item.words), scorer, _LATTICE_BEAM, _MAX_ACTIVE)
                 except UtteranceError:
                     continue  # it is listed when the examples are made
-                found.append((item.id, phone_graph(lattice, transitions, _ALIGNMENT.acoustic_scale)))
-            return found
+                yield item.id, phone_graph(lattice, transitions, _ALIGNMENT.acoustic_scale)
 
-        with progress("aligning", len(run.data.items)) as advance:
-            for found in run.workers.map(align, pack(run.data.items, lambda _: 1, _UTTERANCES_PER_TASK)):
-                yield from found
-                advance(_UTTERANCES_PER_TASK)
+        return align
 
     def assemble(self, model: Path) -> None:
         for path in self.start.folder.iterdir():

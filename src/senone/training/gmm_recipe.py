@@ -33,7 +33,7 @@ def gmm_ladder(run: Run) -> Ladder:
     data, sizes, held_out = run.data, run.sizes, {utterance.id for utterance in run.held_out}
 
     def rung(out: Path, subset: Dataset) -> Rung:
-        return Rung(subset, run.lang, out, run.workers)
+        return Rung(subset, run.lang, out, run.workers, resume=True)
 
     def climb(name: str, stage: Callable[..., None], source: Output, *settings: object, on: Dataset = data) -> Output:
         return run.stage(

@@ -27,8 +27,10 @@ from senone.runtime.progress import log, progress
 from senone.runtime.workers import Workers
 from senone.training.aligned_frames import AlignedFrames
 from senone.training.alignments import read_alignments, read_transforms, write_alignments
-from senone.training.dataset import Dataset, Item
+from senone.training.checkpoints import Checkpoint
+from senone.training.dataset import Dataset
 from senone.training.flat_start import even_alignment
+from senone.training.gmm_checkpoints import Course, resumed_course, save_course
 from senone.training.gmm_options import (
     AlignSiOptions,
     DeltasOptions,
@@ -38,6 +40,7 @@ from senone.training.gmm_options import (
     SatOptions,
     TreeOptions,
 )
+from senone.training.shards import Shard
 
 _ENOUGH_FOR_A_TRANSFORM = 100_000  # frames
 
@@ -45,13 +48,10 @@ _ENOUGH_FOR_A_TRANSFORM = 100_000  # frames
 class Rung:
     """What the stages share: the data with its alignment, the `lang` folder and the folder being written."""
 
-    def __init__(self, data: Dataset, lang: Lang, out: Path, workers: Workers, num_jobs: int = 1):
-        self.corpus, self.lang, self.out, self.num_jobs = (
-            AlignedFrames(data, out, workers),
-            lang,
-            out,
-            num_jobs,
-        )
+    def __init__(self, data: Dataset, lang: Lang, out: Path, workers: Workers, num_jobs: int = 1, resume: bool = False):
+        """`resume` says that any checkpoints in `out` are of this very stage."""
+        self.corpus, self.lang, self.out, self.num_jobs = AlignedFrames(data, out, workers, resume), lang, out, num_jobs
+        self._checkpoint, self._resumes = Checkpoint(self.corpus.scratch / "course.npz"), resume
         self.failed: dict[str, str] = {}
         self.summary = ""
 
@@ -83,7 +83,7 @@ class Rung:
         """Align without adaptation, and estimate each speaker's transform from that."""
         self.corpus.load_frames(model.front_end)
         self.align(model, options, first_pass=True)
-        self.corpus.adapt(model, model.mixtures, self.speech_weights(model))
+        self.corpus.adapt(model, self.speech_weights(model))
 
     def align_adapted(self, model: GmmModel, options: AlignSiOptions) -> GmmModel:
         self.adapt(model, options)
@@ -103,32 +103,39 @@ class Rung:
         transitions = TransitionModel.build(old.transitions.topology, tree)
         pdfs = tree.pdfs(np.ascontiguousarray(stats.events[:, :-1]), np.ascontiguousarray(stats.events[:, -1:]))
 
-        def follow(item: Item) -> None:
-            if (ids := corpus.alignment[corpus.span(item)])[0]:
-                ids[:] = convert(ids, old.transitions, transitions, tree)
-
-        corpus.for_each(follow)
+        corpus.realign(
+            lambda shard: {
+                item.id: convert(ids, old.transitions, transitions, tree) for item, _, ids in shard.aligned()
+            }
+        )
         return GmmModel(
             transitions, single_gaussians(sum_rows(stats.stats, pdfs[:, 0], tree.num_pdfs)), tree, front_end
         )
 
     def iterate(
         self,
-        model: GmmModel,
+        start: Callable[[], GmmModel],
         options: GmmOptions,
-        gaussians: int,
+        gaussians: int | None,
         before_update: Callable[[int, GmmModel], GmmModel] = lambda iteration, model: model,
     ) -> GmmModel:
-        """Viterbi training, with the Gaussians growing in even steps to `gaussians`."""
-        first, rng = len(model.mixtures.weights), np.random.default_rng(0)
-        with progress(self.out.name, options.num_iters - 1) as advance:
-            for iteration in range(1, options.num_iters):
+        """Viterbi training from the checkpoint, or else from `start()`. The Gaussians grow evenly to `gaussians`."""
+        if course := resumed_course(self._checkpoint, self.corpus):
+            log.info("  resuming at iteration %d", course.iteration)
+        else:
+            course = Course(model := start(), 1, len(model.mixtures.weights), np.random.default_rng(0), self.failed)
+        model, next_iteration, first, rng, self.failed = course
+        with progress(self.out.name, options.num_iters - next_iteration) as advance:
+            for iteration in range(next_iteration, options.num_iters):
+                if self._resumes and self._checkpoint.is_due:
+                    save_course(self._checkpoint, Course(model, iteration, first, rng, self.failed), self.corpus)
                 if iteration in options.realign_iters:
                     narrow = isinstance(options, MonoOptions) and iteration == 1
                     self.align(model, options.but(beam=options.initial_beam) if narrow else options)  # type: ignore[attr-defined]
                 model = self.update(before_update(iteration, model))
                 if iteration < options.num_iters - 1:
-                    goal = first + (gaussians - first) * min(iteration, options.max_iter_inc) // options.max_iter_inc
+                    growth = ((gaussians or first) - first) * min(iteration, options.max_iter_inc)
+                    goal = first + growth // options.max_iter_inc
                     model = replace(model, mixtures=split(model.mixtures, self._counts, goal, options.power, rng))
                 advance(1)
         return model
@@ -146,10 +153,8 @@ class Rung:
         log.info("  %s", self.summary)
         model.write(self.out)
         copy(self.lang.folder / "phones.txt", self.out / "phones.txt")
-        counts = np.bincount(
-            model.transitions.pdf[1:],
-            np.bincount(corpus.alignment, minlength=model.transitions.num_ids + 1)[1:],
-        )
+        uses = sum(np.bincount(shard.alignment(), minlength=model.transitions.num_ids + 1) for shard in corpus.shards)
+        counts = np.bincount(model.transitions.pdf[1:], np.asarray(uses)[1:])
         write_array(self.out / "final.occs", counts.astype(np.float32))
         write_lines(self.out / "skipped", (f"{name} {reason}" for name, reason in self.failed.items()))
         write_alignments(self.out, corpus.data.ids_by_speaker(), alignments, corpus.transforms, self.num_jobs)
@@ -170,72 +175,86 @@ def tree_for(
 
 def train_mono(rung: Rung, options: MonoOptions) -> None:
     """From a flat start: every pdf the same, and each utterance's states spread evenly over it."""
-    corpus, lang = rung.corpus, rung.lang
-    front_end = FrontEnd(options.cmvn_opts, options.delta_opts)
-    corpus.load_frames(front_end)
-    tree = monophone_tree(lang.phone_sets("sets"), lang.topology)
-    transitions = TransitionModel.build(lang.topology, tree)
-    spread = even_alignment(lang, transitions, tree)
-    corpus.load_alignments({item.id: ids for item in corpus.data.items if (ids := spread(item)) is not None})
-    sample = corpus.frames[:: 1 + len(corpus.frames) // _ENOUGH_FOR_A_TRANSFORM].astype(float)
-    overall = np.concatenate([[len(sample)], sample.sum(axis=0), (sample**2).sum(axis=0)])
-    flat = GmmModel(transitions, single_gaussians(np.tile(overall, (tree.num_pdfs, 1))), tree, front_end)
-    # The even alignment takes no silence's side paths, so it says nothing of transitions.
-    model = replace(rung.update(flat, min_count=3), transitions=transitions)
-    rung.write(rung.iterate(model, options, options.totgauss))
+    corpus, lang, front_end = rung.corpus, rung.lang, FrontEnd(options.cmvn_opts, options.delta_opts)
+    every = 1 + corpus.data.num_frames // _ENOUGH_FOR_A_TRANSFORM
+
+    def moments(shard: Shard) -> np.ndarray:
+        sample = shard.frames()[-shard.first % every :: every].astype(float)
+        return np.concatenate([[len(sample)], sample.sum(axis=0), (sample**2).sum(axis=0)])
+
+    def start() -> GmmModel:
+        corpus.load_frames(front_end)
+        tree = monophone_tree(lang.phone_sets("sets"), lang.topology)
+        transitions = TransitionModel.build(lang.topology, tree)
+        spread = even_alignment(lang, transitions, tree)
+        corpus.realign(lambda shard: {item.id: spread(item) for item in shard.data.items})
+        overall = sum(corpus.workers.map(moments, corpus.shards))
+        flat = GmmModel(transitions, single_gaussians(np.tile(overall, (tree.num_pdfs, 1))), tree, front_end)
+        # The even alignment takes no silence's side paths, so it says nothing of transitions.
+        return replace(rung.update(flat, min_count=3), transitions=transitions)
+
+    rung.write(rung.iterate(start, options, options.totgauss))
 
 
 def train_deltas(rung: Rung, source: Path, leaves: int, gaussians: int, options: DeltasOptions) -> None:
-    old, front_end = rung.read_aligned(source), FrontEnd(options.cmvn_opts, options.delta_opts)
-    rung.corpus.load_frames(front_end)
-    rung.write(rung.iterate(rung.grow_tree(old, front_end, leaves, options), options, gaussians))
+    def start() -> GmmModel:
+        old, front_end = rung.read_aligned(source), FrontEnd(options.cmvn_opts, options.delta_opts)
+        rung.corpus.load_frames(front_end)
+        return rung.grow_tree(old, front_end, leaves, options)
+
+    rung.write(rung.iterate(start, options, gaussians))
 
 
 def train_lda_mllt(rung: Rung, source: Path, leaves: int, gaussians: int, options: LdaMlltOptions) -> None:
     """Spliced frames, reduced by LDA and then rotated, again and again, to suit diagonal Gaussians."""
-    corpus, old = rung.corpus, rung.read_aligned(source)
-    front_end = FrontEnd(options.cmvn_opts, splice=options.splice_opts)
-    every = int(np.clip(len(corpus.alignment) // _ENOUGH_FOR_A_TRANSFORM, 1, max(1, options.randprune)))
-    weights = rung.speech_weights(old)
+    corpus, splicing = rung.corpus, FrontEnd(options.cmvn_opts, splice=options.splice_opts)
+    every = int(np.clip(corpus.data.num_frames // _ENOUGH_FOR_A_TRANSFORM, 1, max(1, options.randprune)))
 
-    def lda_stats(shard: list[Item]) -> LdaStats:
-        ids, data = corpus.alignment[corpus.span(shard)], corpus.data
-        frames = np.concatenate([front_end.spliced(data.features[item.id], data.cmvn[item.speaker]) for item in shard])
-        used = np.flatnonzero(weights[ids])[::every]
-        return LdaStats.of(frames[used], old.transitions.pdf[ids[used]], old.mixtures.num_pdfs)
+    def start() -> GmmModel:
+        old = rung.read_aligned(source)
+        weights, pdf_of, num_pdfs = rung.speech_weights(old), old.transitions.pdf, old.mixtures.num_pdfs
+
+        def lda_stats(shard: Shard) -> LdaStats:
+            ids, data = shard.alignment(), shard.data
+            frames = [splicing.spliced(data.features[item.id], data.cmvn[item.speaker]) for item in data.items]
+            used = np.flatnonzero(weights[ids])[::every]
+            return LdaStats.of(np.concatenate(frames)[used], pdf_of[ids[used]], num_pdfs)
+
+        front_end = replace(splicing, matrix=corpus.workers.reduce(lda_stats, corpus.shards).lda(options.dim))
+        corpus.load_frames(front_end)
+        return rung.grow_tree(old, front_end, leaves, options)
 
     def rotate(iteration: int, model: GmmModel) -> GmmModel:
         if iteration not in options.mllt_iters:
             return model
         matrix = corpus.mllt(model, rung.speech_weights(model), every)
+        corpus.load_frames(front_end := replace(splicing, matrix=matrix @ model.front_end.matrix))
         mixtures = replace(model.mixtures, means=model.mixtures.means @ matrix.T)
-        return replace(model, mixtures=mixtures, front_end=replace(front_end, matrix=matrix @ model.front_end.matrix))
+        return replace(model, mixtures=mixtures, front_end=front_end)
 
-    front_end = replace(front_end, matrix=corpus.workers.reduce(lda_stats, corpus.shards).lda(options.dim))
-    corpus.load_frames(front_end)
-    rung.write(rung.iterate(rung.grow_tree(old, front_end, leaves, options), options, gaussians, rotate))
+    rung.write(rung.iterate(start, options, gaussians, rotate))
 
 
 def train_sat(rung: Rung, source: Path, leaves: int, gaussians: int, options: SatOptions) -> None:
     """Speaker-adapted training: each speaker's frames go through an fMLLR transform of their own."""
-    corpus, old = rung.corpus, rung.read_aligned(source)
 
     def adapt(iteration: int, model: GmmModel) -> GmmModel:
         if iteration in (0, *options.fmllr_iters):
-            corpus.adapt(model, model.mixtures, rung.speech_weights(model, options.silence_weight))
+            rung.corpus.adapt(model, rung.speech_weights(model, options.silence_weight))
         return model
 
-    corpus.load_frames(old.front_end, read_transforms(source))
-    if not corpus.transforms:
-        adapt(0, old)
-    model = rung.iterate(rung.grow_tree(old, old.front_end, leaves, options), options, gaussians, adapt)
-    rung.write(rung.with_unadapted(model))
+    def start() -> GmmModel:
+        old = rung.read_aligned(source)
+        rung.corpus.load_frames(old.front_end, read_transforms(source))
+        return rung.grow_tree(old if rung.corpus.transforms else adapt(0, old), old.front_end, leaves, options)
+
+    rung.write(rung.with_unadapted(rung.iterate(start, options, gaussians, adapt)))
 
 
 def extend_sat(rung: Rung, source: Path, options: SatOptions) -> None:
     """Go on training a speaker-adapted model, at its size, on data that may have new speakers."""
-    model = rung.align_adapted(rung.read_model(source), options)
-    rung.write(rung.with_unadapted(rung.iterate(model, options, len(model.mixtures.weights))))
+    model = rung.iterate(lambda: rung.align_adapted(rung.read_model(source), options), options, None)
+    rung.write(rung.with_unadapted(model))
 
 
 def align_si(rung: Rung, source: Path, options: AlignSiOptions) -> None:

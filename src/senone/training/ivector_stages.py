@@ -17,14 +17,15 @@ from senone.gmm.ivector_kernels import sum_by_gaussian
 from senone.gmm.ivectors import IvectorModel, IvectorOptions, UbmInput
 from senone.gmm.lda import LdaStats
 from senone.gmm.mixtures import Mixtures
+from senone.io.files import open_output
+from senone.io.locks import SCRATCH
 from senone.options import Options, Words
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers
-from senone.training.aligned_frames import scratch_array
-from senone.training.dataset import Dataset, Item, seed_of, sum_stats
+from senone.training.dataset import Dataset, seed_of, sum_stats
 
 _BLOCK = 8192  # frames
-_UTTERANCES_PER_TASK = 128
+_UTTERANCES_AT_ONCE = 128
 
 
 class PcaOptions(Options):
@@ -57,22 +58,19 @@ class ExtractorOptions(Options):
 
 
 def global_stats(data: Dataset, workers: Workers) -> np.ndarray:
-    return sum(
-        workers.map(lambda shard: sum_stats(data.features[item.id] for item in shard), data.shards()),
-        np.zeros(()),
-    )
+    return sum(workers.map(lambda shard: sum_stats(shard.utterances()), data.shards()), np.zeros(()))
 
 
 def train_pca(data: Dataset, cmvn: OnlineCmvnOptions, options: PcaOptions, workers: Workers) -> UbmInput:
     overall = global_stats(data, workers)
     chosen = set(sorted((item.id for item in data.items), key=seed_of)[: options.max_utts])
 
-    def spliced(item: Item) -> np.ndarray:
-        frames = run(OnlineCmvn(overall, cmvn), data.features[item.id])
+    def spliced(raw: np.ndarray) -> np.ndarray:
+        frames = run(OnlineCmvn(overall, cmvn), raw)
         return run(Splice(frames.shape[1], options.splice_opts), frames)[:: options.subsample]
 
-    def of_shard(shard: list[Item]) -> LdaStats:
-        frames = np.concatenate([spliced(item) for item in shard])
+    def of_shard(shard: Dataset) -> LdaStats:
+        frames = np.concatenate(list(map(spliced, shard.utterances())))
         return LdaStats.of(frames, np.zeros(len(frames), int), 1)
 
     stats = workers.reduce(of_shard, data.where(lambda item: item.id in chosen).shards())
@@ -97,10 +95,10 @@ def _ubm_stats(ubm: Mixtures, frames: np.ndarray) -> MixtureStats:
 def train_ubm(data: Dataset, source: UbmInput, gaussians: int, options: UbmOptions, workers: Workers) -> Mixtures:
     """Start from random frames as means, and grow by splitting over the first half of the iterations."""
 
-    def frames_of(shard: list[Item]) -> np.ndarray:
-        return np.concatenate([source.normalised(data.features[item.id])[:: options.subsample] for item in shard])
+    def frames_of(shard: Dataset) -> np.ndarray:
+        return np.concatenate([source.normalised(raw)[:: options.subsample] for raw in shard.utterances()])
 
-    def of_shard(ubm: Mixtures, shard: list[Item]) -> MixtureStats:
+    def of_shard(ubm: Mixtures, shard: Dataset) -> MixtureStats:
         return _ubm_stats(ubm, frames_of(shard))
 
     rng = np.random.default_rng(0)
@@ -116,7 +114,7 @@ def train_ubm(data: Dataset, source: UbmInput, gaussians: int, options: UbmOptio
     ubm = Mixtures(np.array([0, count]), np.full(count, 1 / count), means, np.tile(variances, (count, 1)))
     with progress("UBM", options.num_iters_init + options.num_iters) as advance:
         for iteration in range(1, options.num_iters_init + 1):
-            ubm = workers.reduce(partial(_ubm_stats, ubm), blocks).update(ubm)
+            ubm = workers.here.reduce(partial(_ubm_stats, ubm), blocks).update(ubm)
             if iteration < options.num_iters_init:
                 goal = count + (gaussians - count) * min(1, 2 * iteration / options.num_iters_init)
                 ubm = split(ubm, np.array([len(sample)], float), int(goal), 1, rng)
@@ -140,35 +138,32 @@ def train_extractor(
 ) -> IvectorModel:
     """The UBM's posteriors never change, so each utterance is summed up once and iterations read only those sums."""
     extractor = Extractor.initial(ubm, options.ivector_dim, np.random.default_rng(0))
-    shared = IvectorOptions.among(dict(options))
-    model, row_of = (
-        IvectorModel(source, ubm, extractor, shared),
-        {item.id: row for row, item in enumerate(data.items)},
-    )
-    counts = scratch_array(scratch, (len(data.items), len(ubm.weights)), np.float32)
-    sums = scratch_array(scratch, (*counts.shape, ubm.dim), np.float32)
-    scale = options.posterior_scale * options.subsample
+    shared, scale = IvectorOptions.among(dict(options)), options.posterior_scale * options.subsample
+    model, shards = IvectorModel(source, ubm, extractor, shared), data.shards()
+    files = [scratch.absolute() / SCRATCH / f"sums.{number}.npz" for number in range(len(shards))]
 
-    def sum_up(shard: list[Item]) -> _Scatter:
-        scatter = np.zeros(extractor.precisions.shape)
-        for item in shard:
-            raw, row = data.features[item.id], row_of[item.id]
+    def sum_up(task: tuple[Dataset, Path]) -> _Scatter:
+        (shard, path), scatter = task, np.zeros(model.extractor.precisions.shape)
+        counts = np.zeros((len(shard.items), len(ubm.weights)), np.float32)
+        sums = np.zeros((*counts.shape, ubm.dim), np.float32)
+        for row, raw in enumerate(shard.utterances()):
             normalised = source.normalised(raw)
             values = normalised if options.online_cmvn_iextractor else run(source.projection(), raw)
-            frames = (
-                values[:: options.subsample].copy(),
-                *model.select(normalised[:: options.subsample].copy()),
-            )
+            frames = values[:: options.subsample].copy(), *model.select(normalised[:: options.subsample].copy())
             sum_by_gaussian(frames, float(options.min_post), float(scale), counts[row], sums[row], scatter)
+        with open_output(path) as stream:
+            np.savez(stream, counts, sums)
         return _Scatter(scatter)
 
-    def of_rows(extractor: Extractor, rows: slice) -> ExtractorStats:
-        return ExtractorStats.of(extractor, counts[rows], sums[rows])
+    def of_file(extractor: Extractor, path: Path) -> ExtractorStats:
+        with np.load(path) as stored:
+            counts, sums = stored.values()
+        rows = (slice(first, first + _UTTERANCES_AT_ONCE) for first in range(0, len(counts), _UTTERANCES_AT_ONCE))
+        return Workers().reduce(lambda some: ExtractorStats.of(extractor, counts[some], sums[some]), rows)
 
-    scatter = workers.reduce(sum_up, data.shards()).values
-    tasks = [slice(first, first + _UTTERANCES_PER_TASK) for first in range(0, len(counts), _UTTERANCES_PER_TASK)]
+    scatter = workers.reduce(sum_up, list(zip(shards, files, strict=True))).values
     with progress("i-vector extractor", options.num_iters) as advance:
         for _ in range(options.num_iters):
-            extractor = workers.reduce(partial(of_rows, extractor), tasks).update(extractor, scatter)
+            extractor = workers.reduce(partial(of_file, extractor), files).update(extractor, scatter)
             advance(1)
     return IvectorModel(source, ubm, extractor, shared)

@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from senone import __version__
 from senone.errors import SenoneError, some
-from senone.io.files import copy, digest, write_bytes
+from senone.io.files import copy, digest, make_durable, write_bytes
+from senone.io.locks import locked
 from senone.recognize.layout import DESCRIPTION, FORMAT, read_description
 from senone.training.workspace import contents
 
@@ -18,8 +17,6 @@ WORK = "work"
 DECODING = {"min_active": 200, "max_active": 7000, "beam": 15, "lattice_beam": 6}
 """What `conf/model.conf` starts from."""
 OR_OVERWRITE = "name another folder, or pass --overwrite"
-
-_LOCK = ".lock"
 
 
 def check_free(out: Path, overwrite: bool) -> None:
@@ -40,24 +37,21 @@ def check_free(out: Path, overwrite: bool) -> None:
 @contextmanager
 def claimed(out: Path, overwrite: bool) -> Iterator[None]:
     """Make `out` a model's folder, unless it holds something else, and keep other runs out of it meanwhile."""
-    check_free(out, overwrite)
-    if not read_description(out):
-        _describe(out, {"complete": False})
-    (work := out / WORK).mkdir(exist_ok=True)
-    try:
-        with FileLock(work / _LOCK, timeout=0):
-            yield
-    except Timeout:
-        raise SenoneError("another run is writing to this folder", out) from None
-    if {path.name for path in work.iterdir()} <= {_LOCK}:
-        (work / _LOCK).unlink(missing_ok=True)
-        work.rmdir()
+    with locked(out):
+        check_free(out, overwrite)
+        if not read_description(out):
+            _describe(out, {"complete": False})
+        (work := out / WORK).mkdir(exist_ok=True)
+        yield
+        if not any(work.iterdir()):
+            work.rmdir()
 
 
 def _describe(out: Path, description: dict[str, Any]) -> None:
     write_bytes(
         out / DESCRIPTION,
         json.dumps({"format": FORMAT, "senone": __version__} | description, indent=2).encode() + b"\n",
+        durable=True,
     )
 
 
@@ -68,11 +62,13 @@ def publish(model: Path, out: Path, description: dict[str, Any], kept: tuple[str
     """
     old = read_description(out).get("files", {})
     files = {name: digests for name, digests in old.items() if name.startswith(kept)}
-    files |= {name: [value] for name, value in contents(model).items()}
+    files |= (new := {name: [value] for name, value in contents(model).items()})
     either = {name: list(dict.fromkeys(old.get(name, []) + files.get(name, []))) for name in old | files}
     _describe(out, {"complete": False} | description | {"files": either})
     for name in old.keys() - files.keys():
         if (out / name).resolve().is_relative_to(out.resolve()):
             (out / name).unlink(missing_ok=True)
     copy(model, out)
+    for name in new:
+        make_durable(out / name)
     _describe(out, {"complete": True} | description | {"files": files})

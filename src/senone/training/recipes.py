@@ -1,13 +1,14 @@
 """`senone.train`: a recipe's stages, and the model folder that they end in."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from senone.cluster.placing import placed_workers
 from senone.errors import SenoneError, require_extra, some
 from senone.io.files import StrPath, copy, read_bytes, write_bytes
 from senone.nnet.devices import chosen_device
@@ -27,6 +28,7 @@ from senone.training.networks import Blueprint, cnn_tdnnf, tdnn_lstm
 from senone.training.report import REPORT, Report
 from senone.training.run import Run
 from senone.training.tanh_recipe import keep_best_checkpoint, train_tanh_network
+from senone.training.team import assist, is_assistant, leading
 from senone.training.tuning import calibrate, choose_weights
 from senone.training.workspace import Output, Workspace
 
@@ -201,6 +203,8 @@ def train(
     from_model: StrPath | None = None,
     channel: int | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
+    cmd: str | None = None,
     overwrite: bool = False,
     progress: bool = True,
     **options: Any,
@@ -210,16 +214,25 @@ def train(
     Without a `lexicon`, words are spelled by their letters. Words that it lacks get guessed pronunciations, unless
     `strict_lexicon` is set. Without an ARPA file `lm` or a file of sentences `lm_text`, the language model is made from
     the transcripts. With `from_model`, that chain model is fine-tuned. `options` are `recipe` and those of its stages.
-    Finished stages are kept in `out/work`: a second call does only what has changed or was cut short.
+    Finished stages are kept in `out/work`: a second call does only what has changed or was cut short. Stages are
+    shared among the workers of a Dask `scheduler`, or among jobs of the queue that `cmd` names as in Kaldi. Under
+    torchrun, every process must make this call, and they train the network together.
     """
     chosen, folder = _checked(options, bool(from_model)), Path(out)
     if lm and lm_text:
         raise SenoneError("give --lm or --lm-text, not both")
+    if is_assistant():
+        assist(jobs)
+        return load(folder)
     kind = partial(TuningRun, source=source_model(Path(from_model), folder, bool(lexicon))) if from_model else Run
-    with report_to_stderr() if progress else nullcontext(), local_workers(jobs) as workers:
-        transcribed = training_corpus(Path(corpus), Path(lexicon) if lexicon else None, channel, workers)
-    sources = (Path(path) if path else None for path in (lexicon, lm, lm_text))
-    with claimed(folder, overwrite), report_to_stderr() if progress else nullcontext(), local_workers(jobs) as workers:
+    sources = [Path(path) if path else None for path in (lexicon, lm, lm_text)]
+    with ExitStack() as stack:
+        stack.enter_context(report_to_stderr() if progress else nullcontext())
+        with local_workers(jobs) as workers:
+            transcribed = training_corpus(Path(corpus), sources[0], channel, workers)
+        stack.enter_context(claimed(folder, overwrite))
+        workers = stack.enter_context(placed_workers(jobs, scheduler, cmd, folder))
+        workers = stack.enter_context(leading(workers))
         run = kind(transcribed, *sources, Workspace(folder / WORK), workers, strict_lexicon)  # type: ignore[call-arg, arg-type]
         model = _stages(run, chosen)
         given = chosen.model_dump(mode="json", include=chosen.uses(bool(from_model)) - {"xconfig"})

@@ -161,7 +161,7 @@ class Run:
                 f"for a useful model), but there are {seconds:.0f} s in {len(data.items)}"
                 + (f"; skipped {some(faults, 3)}" if faults else "")
             )
-        return data.with_words(self.texts, self.lang.vocabulary)
+        return data.with_words(self.texts, self.lang.vocabulary).with_cmvn(self.workers)
 
     @cached_property
     def data_key(self) -> str:

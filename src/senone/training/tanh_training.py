@@ -26,6 +26,7 @@ from senone.runtime.progress import log, progress
 from senone.runtime.workers import Workers, torch_on_one_thread
 from senone.training.alignments import read_alignments, read_num_jobs
 from senone.training.dataset import Dataset
+from senone.training.descent import Totals
 from senone.training.frame_classifier import FrameClassifier, average_slopes, best_blend, train_pass
 from senone.training.tanh_inputs import LabelledFrames, get_egs, get_lda
 from senone.training.tanh_options import InputOptions, TanhOptions
@@ -102,7 +103,7 @@ class _Journal:
 
 class TanhTrainer:
     def __init__(self, out: Path, options: TanhOptions, workers: Workers):
-        self.out, self.options, self.workers = out, options, workers
+        self.out, self.options, self.workers, self._for_jobs = out, options, workers.here, workers.team or workers
         self.egs = options.egs_dir or out / "egs"
         if (self.egs / "tree").exists() and len(
             {read_object(folder / "tree", Tree.read).root for folder in (self.egs, out)}
@@ -172,9 +173,10 @@ class TanhTrainer:
         summary = self.diagnose(iteration, start)
         start = self.maker.deepened(start, rng) if self.schedule.adds_layer(iteration) else start
         total, share = None, np.full((2, len(trained_layers(start))), 1.0)
-        for count, trained in enumerate(
-            self.workers.map(partial(self._job, iteration, start), range(1, self.jobs + 1)), 1
-        ):
+        job = partial(_job, self.egs, iteration % self.schedule.per_epoch, options, iteration, start)
+        for count, (trained, totals) in enumerate(self._for_jobs.map(job, range(1, self.jobs + 1)), 1):
+            figures = f"{totals.frames} examples, average log-prob per frame is {totals.per_frame()[0]:.6g}"
+            self.note(f"train.{iteration}.{count}", f"Did backprop on {figures}")
             total = blend([total, trained], share * [[1 - 1 / count], [1 / count]]) if total else trained
         network = total or start
         layers = trained_layers(network)
@@ -218,22 +220,6 @@ class TanhTrainer:
             self.note(f"mix_up.{iteration}", f"Mixed up from {len(sizes)} to {sizes.sum()} components")
         return replace(model, network=network)
 
-    def _job(self, iteration: int, start: Network, job: int) -> Network:
-        network, archive = deepcopy(start), self.egs / f"egs.{job}.{iteration % self.schedule.per_epoch}.ark"
-        totals = train_pass(
-            network,
-            archive,
-            self.options.minibatch_size,
-            self.options.shuffle_buffer_size,
-            [iteration, job],
-            self.options.input_noise,
-        )
-        self.note(
-            f"train.{iteration}.{job}",
-            f"Did backprop on {totals.frames} examples, average log-prob per frame is {totals.per_frame()[0]:.6g}",
-        )
-        return network
-
     def combine(self) -> NetworkModel:
         models = [self.read(number) for number in self.schedule.combined]
         network, weights = best_blend(
@@ -246,6 +232,13 @@ class TanhTrainer:
         self.diagnose(self.schedule.total, models[-1].network)
         log.info("  final: %s", self.diagnose("final", network))
         return replace(models[-1], network=network)
+
+
+def _job(
+    egs: Path, part: int, options: TanhOptions, iteration: int, start: Network, job: int
+) -> tuple[Network, Totals]:
+    network, sizes = deepcopy(start), (options.minibatch_size, options.shuffle_buffer_size)
+    return network, train_pass(network, egs / f"egs.{job}.{part}.ark", *sizes, [iteration, job], options.input_noise)
 
 
 def _listed(values: Collection[float] | np.ndarray) -> str:

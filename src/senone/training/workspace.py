@@ -10,7 +10,8 @@ from pathlib import Path
 
 from senone import __version__
 from senone.errors import SenoneError
-from senone.io.files import digest, write_bytes
+from senone.io.files import PARTIAL, digest, write_bytes
+from senone.io.locks import SCRATCH
 from senone.options import Options
 from senone.runtime.progress import clock, log
 
@@ -67,9 +68,12 @@ class Workspace:
                 if path.name != _MANIFEST:
                     shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
         write_bytes(folder / _MANIFEST, json.dumps({"key": key}).encode())
+        for path in folder.rglob(f".*{PARTIAL}"):
+            path.unlink()
         began = time.monotonic()
         log.info("%s: started", name)
         run(folder)
+        shutil.rmtree(folder / SCRATCH, ignore_errors=True)
         files, seconds = contents(folder), time.monotonic() - began
         write_bytes(folder / _MANIFEST, json.dumps({"key": key, "files": files, "seconds": seconds}, indent=1).encode())
         log.info("%s: done in %s", name, clock(seconds))

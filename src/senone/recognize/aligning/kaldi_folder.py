@@ -38,8 +38,5 @@ class KaldiFolder:
             for source in self._sources:
                 if source.exists():
                     copy(source, folder.folder / source.name)
-                    folder.wrote(folder.folder / source.name)
                 else:
                     folder.discard(folder.folder / source.name)
-            for path in self._own:
-                folder.wrote(path)

@@ -31,10 +31,8 @@ class Report:
         page, counts = self._folder.folder / PAGE, self._page.counts
         with self._folder as folder:
             self._page.write(skipped)
-            folder.wrote(page)
             if self._listing and aligner.unknown_words:
                 write_lines(self._listing, (f"{word}\t{' '.join(phones)}" for word, phones in aligner.guesses()))
-                folder.wrote(self._listing)
             elif self._listing:
                 folder.discard(self._listing)
         aligner.report_unknown_words(self._listing)

@@ -119,7 +119,6 @@ class TrainingCorpus:
             path = self._path(name := f"{utterance.id}-{number:05}")
             with replacing(path) as temporary:
                 soundfile.write(temporary, (audio.samples / FULL_SCALE).clip(-1, 1), audio.rate, format="WAV")
-            self._folder.wrote(path)
             # A recording with no speaker's name may have many voices.
             is_mixed = len(aligned.turns) > 1 and utterance.speaker == utterance.recording.id
             speaker = utterance.speaker + f"-{bisect_right(aligned.turns, words[0].start):03}" * is_mixed
@@ -140,7 +139,6 @@ class TrainingCorpus:
         rows |= self._rows
         for column, table in enumerate(_TABLES):
             write_lines(folder / table, (f"{name} {rows[name][column]}" for name in sorted(rows)))
-            self._folder.wrote(folder / table)
         (folder / "segments").unlink(missing_ok=True)  # of a corpus that is being overwritten
         for stale in sorted(self._earlier_files - set(map(self._path, rows))):
             self._folder.discard(stale)

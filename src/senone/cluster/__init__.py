@@ -1,0 +1,1 @@
+"""Workers on other machines: Dask, and the job queues that start it."""
