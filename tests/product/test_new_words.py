@@ -1,3 +1,5 @@
+import dataclasses
+import itertools
 import shutil
 
 from support import refusal, senone, write
@@ -11,6 +13,7 @@ from senone.training.run import Run
 from senone.training.workspace import Workspace
 
 CLIP = "test/m4/m4-01"
+LETTERS = str.maketrans("01", "lo")
 
 
 def run_on(speech, folder, respell, lexicon, **options):
@@ -54,3 +57,15 @@ def test_a_graph_gets_new_words_from_their_spelling(speech, gmm_model, capsys, t
     assert {entry.word for entry in read_lexicon(tmp_path / "second/lang/guessed_words.txt")} == {f"{word}e", "tent"}
     command = "graph", "--model", first, "--out", tmp_path / "third", "--phrases", write(phrases, "tent\n中\n")
     assert "phrases:2: the lexicon lacks 中" in refusal(capsys, *command)
+
+
+def test_without_a_lexicon_a_new_text_changes_only_the_graph(speech, tmp_path, caplog):
+    numbers = itertools.count()
+    plain = run_on(speech, tmp_path, lambda text: f"{text} {bin(next(numbers)).translate(LETTERS)}", None)
+    text = write(tmp_path / "text", "Melon, дыня!\n" + "\n".join(plain.texts.values()))
+    wider = dataclasses.replace(plain, lm_text=text)
+    assert wider.data_key == plain.data_key
+    assert set(Lang(wider.graph_lang.folder).words.ids) - set(plain.lang.words.ids) == {"melon"}
+    for run, is_warned in ((wider, False), (plain, True)):
+        run.report(tmp_path / "skipped")
+        assert ("outside the vocabulary" in caplog.text) == is_warned

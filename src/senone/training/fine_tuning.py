@@ -61,6 +61,10 @@ class TuningRun(Run):
         return self._phones.guesser(self.lexicon)
 
     @property
+    def _spells(self) -> bool:
+        return False
+
+    @property
     def _guesses(self) -> bool:
         return not self.strict_lexicon
 

@@ -21,11 +21,12 @@ from senone.hmm.topology import Topology
 from senone.io.files import digest, require_files
 from senone.io.text import write_lines
 from senone.lang.dictionary import Dictionary
-from senone.lang.letters import spelled_lexicon
+from senone.lang.letters import spelled_lexicon, with_spelled_words
 from senone.lang.lexicon import Pronunciation, read_lexicon
 from senone.lang.lm_text import Text
 from senone.lang.new_words import Guesser, report_guesses
 from senone.lang.ngram import NgramModel
+from senone.lang.vocabulary import strip_punctuation
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers, pack
 from senone.training.dataset import Dataset, seed_of
@@ -96,12 +97,15 @@ class Run:
 
     def _spelled_lexicon(self) -> list[Pronunciation]:
         log.info("there is no lexicon, so words are spelled by their letters")
-        lines = [*self.texts.values(), *(self._text.tokens if self._text else ())]
-        return spelled_lexicon(lines, self._arpa.vocabulary if self._arpa else ())
+        return spelled_lexicon(list(self.texts.values()))
 
     def _given_lexicon(self) -> Guesser:
         entries = read_lexicon(self.lexicon) if self.lexicon else self._spelled_lexicon()
         return Guesser.trained_on(Dictionary.from_lexicon(entries))
+
+    @property
+    def _spells(self) -> bool:
+        return not self.lexicon
 
     @property
     def _guesses(self) -> bool:
@@ -115,7 +119,10 @@ class Run:
 
     @cached_property
     def graph_guesser(self) -> Guesser:
-        """With the words of the language model's text too. It stands apart so that a new text trains nothing anew."""
+        """With the words of the language model too. It stands apart so that a new one trains nothing anew."""
+        if self._spells:
+            tokens, listed = self._text.tokens if self._text else [], self._arpa.vocabulary if self._arpa else []
+            return with_spelled_words(self.guesser, tokens, listed)
         text = self._text if self._guesses else None
         return self.guesser.with_words_of(text.counts(), _MOST_GUESSED) if text else self.guesser
 
@@ -211,13 +218,13 @@ class Run:
             write_fst(out / "G.fst", grammar_fst(model, lang.vocabulary, self.unknown_word_trained))
 
         if self.lm:
-            return self.stage("grammar", build, self.lang_stage, digest(self.lm), self.unknown_word_trained)
+            return self.stage("grammar", build, self.graph_lang, digest(self.lm), self.unknown_word_trained)
         return self.stage("grammar", build, self.data_key, self.graph_lang, self.lm_text and digest(self.lm_text))
 
     def check(self, chain: bool) -> None:
         """Meet every fault of the inputs before the long stages. A `chain` model's graph is the smaller kind."""
         require_files(*filter(None, (self.lm, self.lm_text)))
-        for part in ("lang_stage", "graph_lang", "_arpa", "data", "grammar"):  # the quickest first
+        for part in ("lang_stage", "graph_lang", "_arpa", "data", "grammar", "_unseen_share"):  # the quickest first
             getattr(self, part)
         for part in ("_arpa", "_text"):  # they can be large
             vars(self).pop(part, None)
@@ -227,20 +234,22 @@ class Run:
         who = f"{speakers} speakers" if speakers > 1 else "one speaker"
         log.info("%d utterances by %s, %.2f hours", len(self.data.items), who, self.sizes.hours)
 
+    @cached_property
     def _unseen_share(self) -> float:
-        """Of the held-out words, those that no other transcript has."""
-        held_out = {utterance.id for utterance in self.held_out}
-        seen = {word for item in self.data.items if item.id not in held_out for word in item.words}
+        """Of the held-out words, those that are in the graph only because they are in their own transcripts."""
+        held_out, vocabulary = {utterance.id for utterance in self.held_out}, self.lang.vocabulary
+        seen = {vocabulary.find(strip_punctuation(token)) for token in (self._text.tokens if self._text else ())}
+        seen |= {word for item in self.data.items if item.id not in held_out for word in item.words}
         unseen = [word not in seen for item in self.data.items if item.id in held_out for word in item.words]
         return sum(unseen) / max(len(unseen), 1)
 
     def report(self, listing: Path) -> None:
         report_guesses(self.graph_guesser.guesses, self.workspace.folder.parent / "lang")
-        if not (self.lm or self.lm_text) and (share := self._unseen_share()) > _MOST_UNSEEN:
+        if not self.lm and self._unseen_share > _MOST_UNSEEN:
             log.warning(
-                "this model recognises only the transcripts' words, and new speech will have about %.0f%% of others, "
-                "which the held-out WER leaves out. To transcribe, give --lm-text or --lm; aligning needs neither",
-                100 * share,
+                "about %.0f%% of the words of new speech will be outside the vocabulary, which the held-out WER does "
+                "not show. To transcribe well, give more text with --lm-text. Aligning does not need it",
+                100 * self._unseen_share,
             )
         listing.unlink(missing_ok=True)
         if self.skipped:
