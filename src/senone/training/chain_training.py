@@ -37,7 +37,7 @@ _WORST_AVERAGED = 1.0
 def initial_network(config: Xconfig, examples: ChainExamples, num_pdfs: int, workers: Workers) -> Network:
     """With its fixed affine layers estimated."""
     for layer in config.layers:
-        if isinstance(layer, FixedAffineLayer):
+        if isinstance(layer, FixedAffineLayer) and not layer.is_given:
             estimate_input_transform(config.network, layer, examples, num_pdfs, workers.here)
     return config.network
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from senone.errors import SenoneError
 from senone.fst.files import write_fst
-from senone.gmm.model import GmmModel
+from senone.gmm.front_end import FrontEnd
 from senone.graph.chain import denominator_graph
 from senone.graph.lang import Lang
 from senone.graph.phone_lm import PhoneLmOptions, phone_lm
@@ -18,7 +18,7 @@ from senone.hmm.clustering import TreeStats
 from senone.hmm.topology import Topology
 from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
-from senone.io.kaldi import write_object
+from senone.io.kaldi import read_object, write_object
 from senone.lang.symbols import check_phones_compatible
 from senone.lattice.word_times import WordBoundaries
 from senone.options import Options, Words
@@ -65,16 +65,16 @@ def shuffled_sentences(lang: Lang, words: Collection[int], total: int) -> Iterat
 
 def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> Iterator[tuple[str, np.ndarray]]:
     """Write `tree` and `final.mdl` (transitions only). Returns the alignments for them, made when they are wanted."""
-    corpus, old = rung.corpus, GmmModel.read(source)
+    corpus, old = rung.corpus, read_object(source / "final.mdl", TransitionModel.read)
     if (source / "phones.txt").exists():
         check_phones_compatible(rung.lang.folder / "phones.txt", source / "phones.txt")
-    corpus.load_alignments(read_alignments(source, old.transitions))
-    corpus.load_frames(old.front_end, read_transforms(source))
+    corpus.load_alignments(read_alignments(source, old))
+    corpus.load_frames(FrontEnd.read(source), read_transforms(source))
     step, context = options.frame_subsampling_factor, options.context_opts
 
     def coarse_spans(shard: Shard) -> Iterator[tuple[Item, slice, PhoneSpans]]:
         for item, span, ids in shard.aligned():
-            if coarse := split_phones(ids, old.transitions).rescaled(-(-len(ids) // step)):
+            if coarse := split_phones(ids, old).rescaled(-(-len(ids) // step)):
                 yield item, span, coarse
 
     def of_shard(shard: Shard) -> TreeStats:
@@ -87,7 +87,7 @@ def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> Ite
             rows.append(np.minimum(np.arange(span.start, span.stop, step) + step // 2, span.stop - 1))
         return TreeStats.of(np.concatenate(events), frames[np.concatenate(rows)])
 
-    stats, topology = corpus.workers.reduce(of_shard, corpus.shards), Topology.chain(old.transitions.topology.hmms)
+    stats, topology = corpus.workers.reduce(of_shard, corpus.shards), Topology.chain(old.topology.hmms)
     if not len(stats.events):
         raise SenoneError(f"every utterance has more phones than it has frames of {step} shifts")
     tree = tree_for(stats, rung.lang, topology, context.central_position, options.num_leaves)
