@@ -17,6 +17,7 @@ from senone.lang.kneser_ney import estimate_numbered
 from senone.lang.lm_text import Text
 from senone.lang.lm_words import ModelWords
 from senone.lang.ngram import NgramModel
+from senone.lang.spoken import closed_up
 from senone.lang.symbols import BACKOFF, EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable
 from senone.lang.vocabulary import Vocabulary
 from senone.runtime.progress import log
@@ -30,7 +31,10 @@ def trigram_of(source: Text | Iterable[str], vocabulary: Vocabulary, more_words:
     if isinstance(source, Text):
         text, path = source, source.path
     else:
-        text, path = Text.parse([Block.of("".join(f"{line}\n" for line in source))], Path("the transcripts")), None
+        text, path = (
+            Text.parse([Block.of("".join(f"{closed_up(line)}\n" for line in source))], Path("the transcripts")),
+            None,
+        )
     for written, count in text.counts().items():
         tokens = vocabulary.tokens(written)
         unknown.update(dict.fromkeys(vocabulary.unknown_among(tokens), count))
