@@ -55,6 +55,13 @@ class _NeedsCutting(UtteranceError):
     """Sends an utterance on to be aligned as a long one."""
 
 
+def _too_many_tokens(utterance: Utterance) -> int:
+    """Their number, where a book comes with a short clip: that is refused before its words are looked up. Else 0."""
+    count = len((utterance.text or "").split())
+    is_book = count > _MOST_TOKENS_PER_SECOND * LONGEST_SECONDS
+    return count if is_book and 0 < known_duration(utterance) <= LONGEST_SECONDS else 0
+
+
 class Aligner:
     verb = "aligning"
 
@@ -130,10 +137,12 @@ class Aligner:
                 raise UtteranceError("the audio is only silence or a steady sound (but see --force-fit)")
             return audio
 
-        texts, results = [self._speller.tokens(utterance.text or "") for utterance in run], []
+        written, results = [_too_many_tokens(utterance) for utterance in run], []
+        texts = [[] if count else self._speller.tokens(u.text or "") for u, count in zip(run, written, strict=True)]
+        counts = [count or sum(len(t.likeliest) for t in tokens) for count, tokens in zip(written, texts, strict=True)]
         tasks = [
-            self._matcher.task(partial(read, utterance, len(tokens)), dict(enumerate(tokens)), 0, force)
-            for utterance, tokens in zip(run, texts, strict=True)
+            self._matcher.task(partial(read, utterance, count), dict(enumerate(tokens)), 0, force)
+            for utterance, tokens, count in zip(run, texts, counts, strict=True)
         ]
         for utterance, tokens, match in zip(run, texts, self._matcher.run(tasks), strict=True):
             if isinstance(match, UtteranceError):
