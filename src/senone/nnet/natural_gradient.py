@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from senone.nnet.functions import Observer
+from senone.nnet.functions import Observer, product
 from senone.nnet.network import Component, Network
 from senone.nnet.optimisers import Key, Pace
 from senone.nnet.primitives import Weights
@@ -42,7 +42,7 @@ class Fisher:
         """One step of the power method, on a mixture of the estimate and the rows' own covariance."""
         (rank, dim), share = self.directions.shape, min(0.9, 1 - math.exp(-len(rows) / _HISTORY))
         energy, old, floor = rows.square().sum(), self.variances[:-1], self.variances[-1]
-        image = (rows @ self.directions.T).T @ rows * (share / len(rows))
+        image = product(product(rows, self.directions.T).T, rows) * (share / len(rows))
         image = image.double() + (1 - share) * old[:, None] * self.directions
         trace = share * energy / len(rows) + (1 - share) * (old.sum() + (dim - rank) * floor)
         squares, rotation = torch.linalg.eigh(image @ image.T)
@@ -53,11 +53,11 @@ class Fisher:
         excess = (new - floor).clamp(min=least)
         self.variances.copy_(torch.cat([excess + floor, floor[None]]))
         self.shrinking.copy_(excess / (excess + floor * (1 + _ALPHA) + _ALPHA * excess.sum() / dim))
-        lost = (rows @ self.directions.T).square().sum(0) @ (self.shrinking * (2 - self.shrinking))
+        lost = product(rows, self.directions.T).square().sum(0) @ (self.shrinking * (2 - self.shrinking))
         self.gain.copy_(((energy + _TINY**3) / (energy - lost + _TINY**3)).sqrt())
 
     def applied(self, rows: Tensor) -> Tensor:
-        return self.gain * torch.addmm(rows, rows @ self.directions.T * self.shrinking, self.directions, alpha=-1)
+        return product(product(rows, self.directions.T) * -self.shrinking, self.directions, rows).mul_(self.gain)
 
 
 @dataclass
