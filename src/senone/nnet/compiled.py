@@ -1,6 +1,6 @@
 """A model file's network, compiled on demand. The ONNX models are cached, so a later run lowers nothing."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from senone.errors import SenoneError
@@ -51,7 +51,7 @@ class NetworkFile:
             return export(self.plan(*request))
 
         if request not in self._compiled:
-            network = CompiledNetwork(cached(f"{self._digest} {request}".encode(), ".onnx", export))
+            network = CompiledNetwork(partial(cached, f"{self._digest} {request}".encode(), ".onnx", export))
             if network.layout.output_dim != self.transitions.num_pdfs:
                 sizes = (
                     f"{network.layout.output_dim} outputs, but its transition model has {self.transitions.num_pdfs} "

@@ -49,5 +49,3 @@ class LatticeOutput:
             write_lines(folder / "segments", segments)
             write_lines(folder / MODEL_POINTER, [str(model.parts.layout.folder.absolute())])
             model.decoder.graph.words.write(folder / "words.txt")
-            for name in _FILES:
-                self._folder.wrote(folder / name)

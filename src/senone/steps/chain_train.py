@@ -89,11 +89,11 @@ def _held_out(data: Dataset, options: TrainPyOptions) -> set[str]:
     return {key for group in groups[:count] for key in group}
 
 
-def _egs(options: TrainPyOptions) -> Path:
+def _egs(options: TrainPyOptions, workers: Workers) -> Path:
     """A folder of supervision. The features are read where they are."""
     folder, tree = options.egs_dir or options.dir / "egs", options.tree_dir / "tree"
     if options.egs_dir is None:
-        phones = read_phone_graphs(options.lat_dir, options.lat_dir / "final.mdl")
+        phones = read_phone_graphs(options.lat_dir, options.lat_dir / "final.mdl", workers)
         store_supervision(folder, phones, read_hmms(options.tree_dir)[0])
         copy(tree, folder / "tree")
     elif not (folder / SUPERVISION).exists():
@@ -172,7 +172,7 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
 
     data, phones = Dataset.read(options.feat_dir), (own.phones for own in read_phone_spans(options.tree_dir).values())
     write_denominator(out, phones, tree, transitions, options.lm_opts)
-    supervision = stored_supervision(egs := _egs(options))
+    supervision = stored_supervision(egs := _egs(options, workers))
     takes, denominator = _takes(data, supervision, options.egs_dir or options.lat_dir), read_fst(out / "den.fst")
     whole = ChainExamples.of(takes, supervision, _inputs(data, options), denominator, trainer)
     report_skipped(whole.skipped)

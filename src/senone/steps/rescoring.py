@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -44,12 +45,15 @@ class ConstArpaOptions(ScoredOptions):
 
 
 def _rescore(source: Path, out: Path, change: Callable[[Lattice], Lattice], workers: Workers) -> None:
-    def changed(entry: tuple[str, Lattice]) -> Outcome:
-        return attempt(entry[0], partial(change, entry[1]))
+    def changed(entry: tuple[str, Lattice] | None) -> Outcome | None:
+        """None stands for the end of a file."""
+        return entry and attempt(entry[0], partial(change, entry[1]))
 
     if source.resolve() == out.resolve():
         raise SenoneError("the lattices must go to another folder than they come from", out)
-    write_jobs(out, (workers.map(changed, read_lattices(path)) for path in lattice_files(source)), 0, "rescorelm")
+    paths = lattice_files(source)
+    outcomes = workers.map(changed, (entry for path in paths for entry in chain(read_lattices(path), [None])))
+    write_jobs(out, (iter(outcomes.__next__, None) for _ in paths), 0, "rescorelm")
     for name in (MODEL_POINTER, "segments") if (source / MODEL_POINTER).is_file() else ():
         copy(source / name, out / name)
 

@@ -29,7 +29,7 @@ from senone.options import Numbers, Options, Setting, Words
 from senone.recognize.formats import check_times, ctm_rows
 from senone.recognize.results import Transcript
 from senone.recognize.timing import Timer
-from senone.runtime.progress import log
+from senone.runtime.progress import Relay, log
 from senone.runtime.workers import Workers
 
 _FRAME_SECONDS = 0.01
@@ -165,7 +165,8 @@ def get_ctm(data: Path, lang_or_graph: Path, dir: Path, *, options: CtmOptions, 
         listed = dir / "segments" if (dir / MODEL_POINTER).is_file() else data / "segments"
         segments = read_segments(listed) if listed.exists() else {}
         channels = read_keyed(table) if (table := data / "reco2file_and_channel").exists() else {}
-    skipped = {}
+    skipped: dict[str, str] = {}
+    skip = Relay(skipped.__setitem__)
 
     def transcript(lattice: Lattice, weights: Weights) -> Transcript:
         if isinstance(options, ConfidenceOptions):
@@ -184,7 +185,7 @@ def get_ctm(data: Path, lang_or_graph: Path, dir: Path, *, options: CtmOptions, 
             found = (check_times(transcript(lattice, Weights(1 / lm))) for lm in options.lm_weights)
             return [ctm_rows(place, each.shifted(start).words) for each in found]
         except UtteranceError as error:
-            skipped[name] = str(error)
+            skip(name, str(error))
             return []
 
     results = list(filter(None, workers.map(rows, read_lattices(*lattice_files(dir)))))

@@ -1,6 +1,7 @@
 """The stages before nnet2 training: its input transform, and its shuffled examples."""
 
 from collections.abc import Collection
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -37,17 +38,19 @@ class LabelledFrames:
             transforms = read_by_job(adapted, pattern, Reader.matrix)
             if transforms.keys().isdisjoint(data.speakers()):
                 raise SenoneError("has no fMLLR transform for any speaker of the data", adapted)
-        self.corpus, self.width = AlignedFrames(data, out, workers), options.splice_width
-        self.corpus.load_alignments(read_alignments(source, self.transitions))
-        self.corpus.load_frames(front_end, transforms)
+        corpus = AlignedFrames(data, out, workers)
+        corpus.load_alignments(read_alignments(source, self.transitions))
+        corpus.load_frames(front_end, transforms)
+        self.corpus, self.workers = corpus.joined(), workers.here
+        self.width, self._all = options.splice_width, data.items
         front_end.write(out)
         self.tree = source / "tree"
-        self.items = self.corpus.aligned(data.items)
-        self._starts = np.array([*(self.corpus.span(item).start for item in data.items), data.num_frames])
+        self._starts = np.array([*(span.start for span in self.corpus.spans.values()), data.num_frames])
+        self.items = list(compress(data.items, self.corpus.alignment[self._starts[:-1]]))
         self._vectors = np.empty((len(data.items), 0), np.float32)
 
     def add_speaker_vectors(self, folder: Path) -> None:
-        vectors, items = read_by_job(folder, "vecs.{}", Reader.vector), self.corpus.data.items
+        vectors, items = read_by_job(folder, "vecs.{}", Reader.vector), self._all
         if lacking := sorted({item.speaker for item in items} - vectors.keys()):
             raise SenoneError(f"has no vectors for these speakers: {some(lacking)}", folder)
         if len({len(vector) for vector in vectors.values()}) > 1:
@@ -55,7 +58,7 @@ class LabelledFrames:
         self._vectors = np.array([vectors[item.speaker] for item in items])
 
     def frames_of(self, items: Collection[Item]) -> np.ndarray:
-        return np.concatenate([np.arange(span.start, span.stop) for span in map(self.corpus.span, items)])
+        return np.concatenate([np.arange(span.start, span.stop) for span in (self.corpus.spans[i.id] for i in items)])
 
     def examples(self, frames: np.ndarray) -> Examples:
         utterance = np.searchsorted(self._starts, frames, "right") - 1
@@ -85,7 +88,7 @@ def get_lda(source: LabelledFrames, silence: Collection[int], out: Path, options
         labels, windows, *_ = source.examples(block)
         return LdaStats.of(windows.reshape(len(block), -1), labels, source.transitions.num_pdfs)
 
-    stats = source.corpus.workers.reduce(of_block, np.array_split(frames, 1 + len(frames) // _BLOCK))
+    stats = source.workers.reduce(of_block, np.array_split(frames, 1 + len(frames) // _BLOCK))
     matrix = stats.network_input(options.lda_dim or len(stats.scatter), options.within_class_factor)
     write_array(out / "lda.mat", matrix.astype(np.float32))
     for name, size in (("feat_dim", source.corpus.frames.shape[1]), ("lda_dim", len(matrix)), ("ivector_dim", 0)):
@@ -140,7 +143,7 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
     iterations = max(1, round(len(frames) / (options.samples_per_iter * jobs)))
     paths = [folder / f"egs.{job + 1}.{iteration}.ark" for job in range(jobs) for iteration in range(iterations)]
     list(
-        source.corpus.workers.map(
+        source.workers.map(
             lambda pair: source.write(*pair), zip(paths, np.array_split(frames, len(paths)), strict=True)
         )
     )
