@@ -81,6 +81,16 @@ def test_raw_features_with_their_transforms_and_copies_held_out_together(sh, few
     assert "any speaker" in refusal(capsys, "steps", "nnet2/get_egs", *others, few, "data/lang", "exp/tri3_ali", out)
 
 
+def test_a_chain_tree_grows_from_a_networks_alignments(sh, few, tmp_path):
+    senone("steps", "online/nnet2/align", few, "data/lang", "exp/nnet2_online", tmp_path / "ali")
+    lang = shutil.copytree("data/lang", tmp_path / "lang")
+    shutil.copy("data/lang_chain/topo", lang)
+    senone(
+        "steps", "nnet3/chain/build_tree", "--frame-subsampling-factor", 3, 100, few, lang, tmp_path / "ali", tmp_path
+    )
+    assert len(integer_lists(f"gunzip -c {tmp_path}/ali.*.gz | ali-to-phones {tmp_path}/final.mdl ark:- ark:-")) == 30
+
+
 def test_scoring_goes_through_the_recipes_filters(an4, kaldi, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for path in (an4 / "exp/tri3/decode").glob("lat.*.gz"):
