@@ -2,17 +2,13 @@
 
 import re
 import sys
-from typing import TYPE_CHECKING
 
-from decoding import HERE
+from bench import HERE, Bench
 from measure import limit, row
 
 from senone.io.text import read_keyed
 from senone.nnet.devices import has_bfloat16
 from senone.training.history import History
-
-if TYPE_CHECKING:
-    from run import Bench
 
 CHUNKS = "140,100,160"
 SHORT_SCHEDULE = f"""--feat-dir=l5/hires --tree-dir=l5/tree --lat-dir=l5/lats --dir=l5/chain --use-gpu=false
@@ -25,7 +21,7 @@ SHORT_SCHEDULE = f"""--feat-dir=l5/hires --tree-dir=l5/tree --lat-dir=l5/lats --
     --egs.chunk-width={CHUNKS} --egs.chunk-left-context=40 --egs.chunk-left-context-initial=0""".replace("\n", " ")
 
 
-def _prepare(bench: "Bench") -> None:
+def _prepare(bench: Bench) -> None:
     """As for Kaldi's libri5 model: no speed perturbation, 128 Gaussians for the i-vectors and about 1,000 pdfs."""
     corpus, theirs = bench.corpora / "libri5", bench.corpora.parent / "kaldi-made/libri5"
     commands = f"""train {corpus}/train --recipe gmm --lexicon {corpus}/lexicon.txt \
@@ -56,7 +52,7 @@ def _prepare(bench: "Bench") -> None:
     )
 
 
-def _kaldis_rate(bench: "Bench") -> float:
+def _kaldis_rate(bench: Bench) -> float:
     """Of its trainer alone, on whole minibatches that are ready, with the same network and denominator."""
     bench.run(
         "chain-make-den-fst l5/tree/tree l5/tree/final.mdl l5/chain/phone_lm.fst l5/den.fst l5/normalization.fst; "
@@ -76,7 +72,7 @@ def _kaldis_rate(bench: "Bench") -> float:
     return 3 * float(re.findall(r"for 'output' is \S+ over (\S+) frames", cost.output)[-1]) / cost.cpu_seconds
 
 
-def wsj_network(bench: "Bench") -> None:
+def wsj_network(bench: Bench) -> None:
     if not (bench.root / "l5/chain/configs").exists():
         _prepare(bench)
     cost = bench.run(f"senone steps nnet3/chain/train {SHORT_SCHEDULE}")
@@ -97,7 +93,7 @@ def wsj_network(bench: "Bench") -> None:
     limit("Its WER after the short schedule", float(scored.output.split()[1]), 27.2, "%", "at the best weights")
 
 
-def wsj_example(bench: "Bench") -> None:
+def wsj_example(bench: Bench) -> None:
     an4, sizes = (
         bench.corpora / "an4",
         "--leaves 300 --width 160 --gaussians 64 --jobs-final 2 --frames-per-iter 250000",
@@ -107,7 +103,7 @@ def wsj_example(bench: "Bench") -> None:
     print(f"\nexamples/wsj_chain.py on AN4, in {cost.seconds:.0f} s:\n{cost.output}")
 
 
-def fine_tuning(bench: "Bench") -> None:
+def fine_tuning(bench: Bench) -> None:
     """The built-in model, with AN4's language model, before and after."""
     an4 = bench.corpora / "an4"
     bench.run(f"senone graph --lm {an4}/an4.lm --out before --overwrite", 2)

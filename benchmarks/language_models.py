@@ -1,20 +1,17 @@
 """`senone lm` beside IRSTLM (Debian's `irstlm`), on the text of libri5 with its lexicon as the vocabulary."""
 
 import shutil
-from typing import TYPE_CHECKING
 
+from bench import Bench
 from measure import compare, limit, row
 
 from senone.io.text import read_lines, write_lines
 from senone.lang.lm_words import read_word_list
 
-if TYPE_CHECKING:
-    from run import Bench
-
 MOST_SECONDS, MOST_GIGABYTES = 60, 3
 
 
-def estimation(bench: "Bench") -> None:
+def estimation(bench: Bench) -> None:
     corpus = bench.corpora / "libri5"
     text, lexicon = corpus / "lm-text.txt.xz", corpus / "lexicon.txt"
 

@@ -1,11 +1,14 @@
 """Running one side of a comparison, and printing the two together."""
 
 import os
+import re
+import shlex
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryFile
 
 _SLOW_BLAS_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
@@ -19,34 +22,28 @@ class Cost:
     output: str
 
 
-def measure(command: str, folder: Path, cores: int = 1) -> Cost:
-    """A shell command's whole cost, start-up included, on the first `cores` cores."""
+def measure(command: str, folder: Path, cores: int = 1, first_core: int = 0, variables: Mapping[str, str] = {}) -> Cost:
+    """A shell command's whole cost, start-up included. `variables` are set in its shell, and not exported."""
     environment = {name: value for name, value in os.environ.items() if name not in _SLOW_BLAS_SETTINGS}
     environment |= {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LC_ALL": "C.UTF-8"}
-    allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
-    # GNU time's own small process keeps this one's memory out of the peak, which a fork would inherit.
-    timed = [
-        "time",
-        "-f",
-        "%U %S %M",
-        "-o",
-        "usage",
-        "taskset",
-        "-c",
-        allowed,
-        "bash",
-        "-eo",
-        "pipefail",
-        "-c",
-        command,
-    ]
-    began = time.perf_counter()
-    done = subprocess.run(timed, cwd=folder, env=environment, capture_output=True, text=True, check=False)
-    seconds = time.perf_counter() - began
-    if done.returncode:
-        raise SystemExit(f"failed: {command}\n{done.stderr[-2000:]}")
-    user, system, kilobytes = map(float, (folder / "usage").read_text().split())
-    return Cost(seconds, user + system, kilobytes / 1024, done.stdout)
+    allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[first_core : first_core + cores]))
+    script = "".join(f"{name}={shlex.quote(value)}; " for name, value in variables.items()) + command
+    with NamedTemporaryFile("r") as peak, TemporaryFile("w+") as output, TemporaryFile("w+") as errors:
+        # GNU time's own small process keeps this one's memory out of the peak, which a fork would inherit.
+        timed = f"time -f %M -o {peak.name} taskset -c {allowed} bash -eo pipefail -c".split()
+        began = time.perf_counter()
+        with subprocess.Popen([*timed, script], cwd=folder, env=environment, stdout=output, stderr=errors) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            raise SystemExit(f"failed: {script}\n{output.read()[-1000:]}{errors.read()[-2000:]}")
+        return Cost(seconds, usage.ru_utime + usage.ru_stime, int(peak.read()) / 1024, output.read())
+
+
+def processor() -> str:
+    return "".join(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1])
 
 
 def _verdict(met: bool) -> str:

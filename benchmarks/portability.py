@@ -3,28 +3,15 @@
 import re
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
-import soundfile
-from decoding import HERE
-
-from senone.corpus.reading import read_corpus
-from senone.io.text import write_lines
-
-if TYPE_CHECKING:
-    from run import Bench
+from bench import HERE, Bench
+from material import AN4, write_data
 
 
-def errors(bench: "Bench", model: str, recipe: str) -> Iterator[tuple[str, float]]:
+def errors(bench: Bench, model: str, recipe: str) -> Iterator[tuple[str, float]]:
     """Each peer's WER on the test set, at the model's own LM weight."""
-    utterances, data = read_corpus(bench.corpora / "an4/test").utterances, bench.root / "data/peer"
-    data.mkdir(exist_ok=True)
-    for utterance in utterances:
-        soundfile.write(data / f"{utterance.id}.wav", utterance.audio().samples.astype("i2"), 16000)
-    write_lines(data / "wav.scp", (f"{u.id} {data / u.id}.wav" for u in utterances))
-    write_lines(data / "text", (f"{u.id} {u.text}" for u in utterances))
-    write_lines(data / "utt2spk", (f"{u.id} {u.speaker}" for u in utterances))
-    bench.run(f"senone steps fix_data_dir {data}")
+    write_data(bench, "data/peer", f"{AN4}/test")
+    data = bench.root / "data/peer"
     scale = re.findall(r"acoustic-scale=(\S+)", (bench.root / model / "conf/model.conf").read_text())[0]
     spell = "awk 'NR == FNR {word[$2] = $1; next} {for (i = 2; i <= NF; i++) $i = word[$i]; print}' graph/words.txt -"
 
