@@ -16,7 +16,8 @@ from senone.gmm.extractor import Extractor
 from senone.gmm.ivector_kernels import best_gaussians, estimate
 from senone.gmm.mixtures import Mixtures
 from senone.io.kaldi import read_matrix, read_object, write_array, write_object
-from senone.options import Options, read_option_words
+from senone.io.text import write_lines
+from senone.options import Options, option_words, read_option_words
 
 REVISABLE_FRAMES = 300
 """How far back a frame's weight can still be changed."""
@@ -83,8 +84,9 @@ class UbmInput:
         write_array(folder / FILES["global_cmvn_stats"], self.global_stats)
         write_array(folder / FILES["lda_matrix"], self.matrix.astype(np.float32))
         self.cmvn.write(folder / FILES["cmvn_config"])
-        for name in ("splice.conf", "splice_opts"):  # Vosk reads the first, Kaldi's scripts the second
-            self.splice.write(folder / name, always=SpliceOptions.model_fields)
+        self.splice.write(folder / FILES["splice_config"], always=SpliceOptions.model_fields)
+        # Kaldi's scripts paste this one into a command, so it must be one line.
+        write_lines(folder / "splice_opts", [option_words(self.splice, all=True)])
 
 
 def paths_in(folder: Path) -> dict[str, Path]:
