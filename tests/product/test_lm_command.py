@@ -130,7 +130,7 @@ def test_mixing_a_model_with_text_in_another_case(tmp_path, built, capsys):
         ("clean.txt --out o --vocabulary empty", "empty: holds no words"),
         ("empty --out o", "empty: holds no words"),
         ("clean.txt --out o --evaluate empty", "empty: holds no words"),
-        ("latin --out o", "latin: is not UTF-8"),
+        ("latin --out o", "latin:1: is not UTF-8"),
         ("wide --out o", "wide:1: is not UTF-8"),
         ("prose.arpa --out o", "has no \\data\\ line"),
         ("cut.gz --out o", "can't be decompressed"),

@@ -1,3 +1,4 @@
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -75,7 +76,7 @@ def test_a_librispeech_tree(tmp_path):
 
 def test_an_untidy_data_directory_with_segments_and_a_pipe(tmp_path):
     audio = write_audio(tmp_path / "my áudio [1].wav")
-    write(tmp_path / "d/wav.scp", f"r2 cat '{audio}' |\nr1 {audio}\n")
+    write(tmp_path / "d/wav.scp", f"r2 cat '{audio}' |\nr1 {unicodedata.normalize('NFD', str(audio))}\n")
     write(tmp_path / "d/segments", "z r1 0.25 0.75\na r2 0.5 -1\nbad r1 0.5 0.4\nlost r9 0 1\n")
     write(tmp_path / "d/text", "z last\na first\nmute nothing\n")
     write(tmp_path / "d/spk2utt", "s z\n")

@@ -92,3 +92,12 @@ def test_training_makes_the_same_check_first(faulty, capsys):
     )
     assert all(part in message for part in [*ERRORS, *UNUSABLE.values()])
     assert not (faulty / "m").exists()
+
+
+def test_a_reference_s_numerals_are_scored_as_they_were_said(tmp_path, capsys):
+    reference = write(tmp_path / "ref", "a It cost $5 million in 1984.\nb Room 12\nc 7 km\nd no\n")
+    heard = "a it cost five million dollars in nineteen eighty four\nb room eleven\nc 7 km\n"
+    senone("score", reference, write(tmp_path / "hyp", heard))
+    printed = capsys.readouterr()
+    assert "[ 2 / 14, 0 ins, 1 del, 1 sub ]" in printed.out
+    assert "1 utterance has no hypothesis" in printed.err

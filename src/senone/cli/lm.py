@@ -12,6 +12,7 @@ from senone.lang.lm_building import Building, Source, read_source
 from senone.lang.lm_text import Text, perplexity
 from senone.lang.lm_words import ModelWords, read_word_list
 from senone.lang.ngram import HIGHEST_ORDER
+from senone.lang.spoken import closed_up
 from senone.runtime.progress import log
 from senone.runtime.workers import local_workers
 
@@ -77,7 +78,7 @@ def lm(
 def _source(path: Path) -> Source:
     """The `text` of a data directory is read as its corpus, so that the ids don't become words."""
     if path.is_dir() or (path.name == "text" and (is_data_dir(path.parent) or (path.parent / "utt2spk").exists())):
-        transcripts = (" ".join(text.split()) for text in read_references(path)[0].values())
+        transcripts = (" ".join(closed_up(text).split()) for text in read_references(path)[0].values())
         return Text.parse([Block.of("\n".join(transcripts))], path)
     return read_source(path)
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from senone.cli.common import Config, Jobs
 from senone.corpus.reading import References, read_test_sets
-from senone.errors import SenoneError, some
+from senone.errors import SenoneError, counted, some
 from senone.io.text import split_words
+from senone.lang.spoken import with_numerals_as_in
 from senone.lang.vocabulary import plain_words
 from senone.lattice.wer import Errors, aligned_rows, bootstrap_interval
 from senone.recognize.systems import Decoding, best_of, decodings, training_facts
@@ -38,7 +39,7 @@ def score(
         details: Show each wrong utterance, word against word.
         per_speaker: Show each speaker's figures.
         cer: Show the character error rate too, with spaces left out.
-        exact: Count differences of case and punctuation as errors, as Kaldi's compute-wer does.
+        exact: Count differences of case, punctuation and numerals as errors, as Kaldi's compute-wer does.
         oracle: For lattices, show the lowest WER that they hold, and their depth.
         mbr: For lattices, take the words with the fewest expected errors, rather than the likeliest sentence.
         graph: The folder with the words.txt of the lattices, where they lack one.
@@ -55,10 +56,10 @@ def score(
             candidates = decoding.candidates(mbr, workers)
         name, references = _test_set_of(set(next(iter(candidates.values()))), test_sets, decoding.path, reference)
         weights = best_of(candidates, references.texts, words_of)
-        pairs = {
-            key: (words_of(text), words_of(candidates[weights].get(key, "")))
-            for key, text in sorted(references.texts.items())
-        }
+        pairs = {}
+        for key, text in sorted(references.texts.items()):
+            heard = words_of(candidates[weights].get(key, ""))
+            pairs[key] = words_of(text if exact else with_numerals_as_in(heard, text)), heard
         errors = {key: Errors.between(*pair) for key, pair in pairs.items()}
         total = sum(errors.values(), Errors())
         print(total.line() + (f" {decoding.path}" if len(found) > 1 else ""), total.sentence_line(), sep="\n")
@@ -88,9 +89,10 @@ def _test_set_of(
     if not texts.keys() & heard:
         raise SenoneError(f"has none of the utterances of {reference}: each line must start with an id", path)
     if extra := sorted(heard - texts.keys()):
-        log.warning("%s: %d utterances have no reference, and are left out: %s", path, len(extra), some(extra))
+        log.warning("%s: left out %s with no reference: %s", path, counted(len(extra), "utterance"), some(extra))
     if missing := sorted(texts.keys() - heard):
-        log.warning("%s: %d utterances have no hypothesis, and count as deleted: %s", path, len(missing), some(missing))
+        lacking = counted(len(missing), "utterance has", "utterances have")
+        log.warning("%s: %s no hypothesis, so the words count as deleted: %s", path, lacking, some(missing))
     return name, test_sets[name]
 
 

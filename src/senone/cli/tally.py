@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from senone.corpus.corpus import Utterance, report_skipped
-from senone.errors import SenoneError, UtteranceError
+from senone.errors import SenoneError, UtteranceError, counted
 from senone.recognize.model import Result
 from senone.recognize.results import Transcript
 from senone.runtime.progress import log
@@ -37,12 +37,7 @@ class Tally:
         if not self.done:
             raise SenoneError(f"none of the {len(self.skipped)} utterances could be {verb}")
         if self.skipped:
-            log.warning(
-                "%s %d of %d utterances; %d were skipped",
-                verb,
-                self.done,
-                self.done + len(self.skipped),
-                len(self.skipped),
-            )
+            skipped = counted(len(self.skipped), "was skipped", "were skipped")
+            log.warning("%s %d of %d utterances; %s", verb, self.done, self.done + len(self.skipped), skipped)
         elif self.done > 1:
             log.info("%s %d utterances", verb, self.done)

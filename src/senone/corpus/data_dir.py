@@ -2,6 +2,7 @@
 
 import os
 import sys
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -117,6 +118,10 @@ def _locate(place: str, folder: str) -> Location:
         return Location(place)
     location = Location.parse(place.strip("\"'"))
     path = location.source
+    if not path.isascii():  # a Mac and other systems store an accent differently
+        forms = (path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD")))
+        path = next((form for form in forms if os.access(form, os.F_OK) or os.access(folder + form, os.F_OK)), path)
+        location = location._replace(source=path)
     if path[0] == "/" or not os.access(beside := folder + path, os.F_OK):
         return location
     if not os.access(path, os.F_OK):

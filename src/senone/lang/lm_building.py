@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from senone.errors import SenoneError, some
+from senone.errors import SenoneError, counted, some
 from senone.lang.arpa import END, START, starts_arpa
 from senone.lang.fields import Block, read_blocks
 from senone.lang.kneser_ney import estimate_numbered
@@ -57,7 +57,7 @@ class Building:
             log.warning("the model is of order %d, as its inputs hold no longer n-grams", len(model.orders))
         if lacking := np.setdiff1d(np.arange(END + 1, len(words.listed)), model.orders[0].words).tolist():
             names = some(words.listed[word] for word in lacking)
-            log.warning("%d words are left out, as no model gives them a probability: %s", len(lacking), names)
+            log.warning("left out %s that no model gives a probability: %s", counted(len(lacking), "word"), names)
         return prune(model, self.max_ngrams or model.num_ngrams, self.order), words
 
     def _words(self, sources: Sequence[Source]) -> ModelWords:
@@ -82,7 +82,8 @@ class Building:
         count, unknown = (sentences == START).sum(), (sentences == words.unknown).sum()
         total = len(sentences) - 2 * count
         report = log.warning if 2 * unknown > total else log.info
-        report("%s: %d sentences, %d words, %d outside the vocabulary", source.path, count, total, unknown)
+        sizes = counted(count, "sentence"), counted(total, "word")
+        report("%s: %s, %s, %d outside the vocabulary", source.path, *sizes, unknown)
         ignored = -1 if self.closed_to is None or self.keep_unknown else words.unknown
         return estimate_numbered(sentences, self.order or _DEFAULT_ORDER, words.listed, ignored)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from senone.errors import SenoneError
+from senone.errors import SenoneError, counted
 from senone.lang.arpa import END, START
 from senone.lang.fields import Block, Spellings, read_blocks
 from senone.lang.lm_words import ModelWords
@@ -71,7 +71,8 @@ class Perplexity(NamedTuple):
 
     def line(self) -> str:
         unknown = f"{self.unknown} OOVs ({self.unknown / self.words:.2%})"
-        return f"{self.sentences} sentences, {self.words} words, {unknown}, perplexity {self.value:.2f}"
+        sizes = f"{counted(self.sentences, 'sentence')}, {counted(self.words, 'word')}"
+        return f"{sizes}, {unknown}, perplexity {self.value:.2f}"
 
 
 def word_log_probs(model: NgramModel, sentences: np.ndarray, unknown: int) -> np.ndarray:

@@ -19,6 +19,7 @@ Form = tuple[tuple[str, ...], float]
 _LONGEST = 120  # a longer token is read in slices, in one way only, so that time grows no faster than length
 _NOTE = r"(?:\[[^\[\]]{1,200}+\]|<[^\W\d_][^<>]{0,200}+>)(?!\w)"
 _TOKEN = re.compile(rf"(?=\S)(?:{_NOTE})?\S*+(?:(?<=[^\W\d_]{HYPHEN}){LINE_END}(?![A-Z][a-z])(?=[^\W\d_])\S++)*+")
+_DIGIT = re.compile("[0-9]")
 _BREAK = re.compile(HYPHEN + LINE_END)
 _GLUE = re.compile(
     r"(?<=[^-.\u2014\u2015\u2026])(?:[\u2014\u2015\u2026]|--|\.\.\.)[-.\u2014\u2015\u2026]{0,8}(?=\W{0,2}\w)"
@@ -102,6 +103,24 @@ def written_tokens(text: str, mended: Callable[[str], str] = on_one_line) -> lis
         forms = [(tuple(words.split()), p) for words, p in ways.items() if words.strip()]
         written.append(Written(*span, forms))
     return written
+
+
+def with_numerals_as_in(heard: list[str], text: str) -> str:
+    """`text` with each numeral written out in the longest of its readings that `heard` holds, if it holds one."""
+    if not _DIGIT.search(text) or any(map(_DIGIT.search, heard)):
+        return text
+    starts: dict[str, list[int]] = {}
+    for place, word in enumerate(heard):
+        starts.setdefault(word, []).append(place)
+
+    def is_heard(words: tuple[str, ...]) -> bool:
+        return any(tuple(heard[place : place + len(words)]) == words for place in starts.get(words[0], ()))
+
+    tokens, said = written_tokens(text), []
+    for before, token in zip(["", *(token.text for token in tokens)], tokens, strict=False):
+        forms = token.forms if _DIGIT.search(token.text) or before[-1:].isdigit() else []  # as in `$5 million`, `3 km`
+        said += max(filter(is_heard, (words for words, _ in forms)), key=len, default=[token.text])
+    return " ".join(said)
 
 
 def _normal(token: str) -> str:
