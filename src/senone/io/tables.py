@@ -20,6 +20,7 @@ from senone.io.text import read_keyed, write_lines
 
 T = TypeVar("T")
 
+_ENTRIES_HELD = 128
 _BOUNDS = r"\d{0,18}:\d{0,18}"
 _LOCATION = re.compile(
     rf"(?P<source>.+?)(?::(?P<offset>\d{{1,18}}))?(?:\[(?P<ranges>(?:{_BOUNDS})?(?:,{_BOUNDS})?)\])?"
@@ -55,6 +56,7 @@ class Location(NamedTuple):
 
     def open(self) -> Reader:
         data = b"".join(limited(self.printed())) if self.is_pipe else contents(self.source)
+        _let_go(data)
         return Reader(data, self.source, self.offset)
 
     def cut(self, matrix: np.ndarray) -> np.ndarray:
@@ -68,6 +70,18 @@ class Location(NamedTuple):
                 raise SenoneError(f"range [{self.ranges}] is outside a matrix of {matrix.shape}", self.source)
             parts.append(slice(start, end))
         return np.ascontiguousarray(matrix[tuple(parts)])
+
+
+class _Mapped(mmap.mmap):
+    entries_read = 0
+
+
+def _let_go(data: Buffer) -> None:
+    """Called for each entry. Pages that have been read count as the process's memory until it lets go of them."""
+    if isinstance(data, _Mapped) and hasattr(data, "madvise"):
+        data.entries_read += 1
+        if data.entries_read % _ENTRIES_HELD == 0:
+            data.madvise(mmap.MADV_DONTNEED)
 
 
 def contents(path: StrPath) -> Buffer:
@@ -89,7 +103,7 @@ def unshared_contents(path: Path) -> Buffer:
     if path.suffix in (".gz", ".xz") or not path.is_file() or not path.stat().st_size:
         return read_bytes(path)
     with path.open("rb") as stream:
-        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        return _Mapped(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 class Table(Mapping[str, T], Generic[T]):
@@ -117,6 +131,7 @@ class Table(Mapping[str, T], Generic[T]):
             key = reader.token()
             locations[key] = Location(str(path), reader.position)
             reader.parse(skip or parser)
+            _let_go(reader.data)
         return cls(locations, parser)
 
     def __getitem__(self, key: str) -> T:
@@ -149,6 +164,7 @@ def read_ark(source: Path | str, parser: Callable[[Reader], T]) -> Iterator[tupl
         if reader.data[reader.position - 1 : reader.position] == b"\n":
             reader.position -= 1  # the line's end belongs to a text object
         yield key, reader.parse(parser)
+        _let_go(reader.data)
 
 
 @contextmanager
