@@ -43,7 +43,8 @@ def read_lines(path: Path, most_bytes: int | None = None, on_fault: OnFault = st
 def read_small(path: StrPath, most_bytes: int) -> bytes:
     """With no buffer, as a corpus may have a million such files."""
     try:
-        with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
+        is_packed = os.fspath(path).endswith((".gz", ".xz"))
+        with open_input(Path(path)) if is_packed else open(path, "rb", buffering=0) as stream:  # noqa: PTH123
             return _within(most_bytes, stream, path)
     except OSError as error:
         raise SenoneError(os.strerror(error.errno or 0).lower(), path) from None

@@ -14,6 +14,7 @@ from senone.nnet.primitives import Builder, Signal, Weights, fixed
 FUSED_LSTM_MULTIPLE = 16
 SMALLEST_PROBABILITY = 1e-20
 _SMALLEST_SQUARE = 2.0**-66
+_FARTHEST_PATCH = 100  # frames
 
 
 @dataclass(frozen=True)
@@ -246,6 +247,8 @@ def _convolution(site: Site, x: Signal) -> Signal:
     times, time_index = np.unique(site["Offsets"][:, 0], return_inverse=True)
     if not 0 < site["HeightOut"] <= 4 * height:
         raise SenoneError("its output height is out of range")
+    if not -_FARTHEST_PATCH <= times[0] <= times[-1] <= _FARTHEST_PATCH:
+        raise SenoneError(f"its time offsets must lie within {_FARTHEST_PATCH} frames")
     heights = np.arange(site["HeightOut"])[:, None] * site["HeightSubsampleOut"] + site["Offsets"][:, 1]
     inside = heights.clip(0, height - 1)
     frames = {time: build.shift(x, time) for time in times.tolist()}
