@@ -157,7 +157,7 @@ def test_words_that_the_lexicon_lacks_are_dropped_and_counted(tmp_path, caplog):
     known = vocabulary("A")
     grammar = grammar_fst(NgramModel.read(write(tmp_path / "lm", ARPA)), known)
     assert {known.words[word] for word in grammar.arcs["olabel"]} == {"<eps>", "<unk>", "A"}
-    assert "dropped 1 words" in caplog.text
+    assert "dropped 1 word of" in caplog.text
 
 
 def test_little_speech_says_only_which_homophone_is_commoner():

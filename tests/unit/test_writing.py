@@ -28,6 +28,7 @@ def said(lexicon, text):
     [
         ("straße maße masse", "Straße STRASSE Maße Masse", "straße straße maße masse"),
         ("istanbul sınır sinir", "İstanbul'a İstanbul SINIR SİNİR", "?istanbul'a istanbul sınır sinir"),
+        ("i\u0307zmir ılık", "İzmir", "i\u0307zmir"),
         ("it is in india kadıköy this", "It IS in İndia", "it is in india"),
         ("λόγος", "ΛΌΓΟΣ; Νόμος", "λόγος ?νόμος"),
         ("волос окна", "вол+ос, +Окна воло\u0301с гл+аз", "волос окна волос ?глаз"),
@@ -108,6 +109,12 @@ def test_guesses_are_for_the_word_as_it_is_spelled():
 def test_scoring_ignores_what_is_not_spelling(reference, hypothesis):
     assert plain_words(reference) == plain_words(hypothesis)
     assert plain_words("sınır") != plain_words("sinir")
+
+
+def test_scripts_without_spaces_are_scored_by_the_letter():
+    assert plain_words("“你好”，用iPhone [笑声]") == ["你", "好", "用", "iphone", "[笑声]"]
+    assert plain_words("ครับ") == ["ค", "รั", "บ"]
+    assert vocabulary_of(["a", "你好", "好", "用"]).words_among(["你好，用", "A."]) == {1, 2, 4}
 
 
 def test_a_language_model_keeps_words_apart_that_only_fold_alike():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from senone.errors import SenoneError, some
+from senone.errors import SenoneError, counted, some
 from senone.fst.files import read_fst
 from senone.fst.fst import Fst
 from senone.fst.trimming import with_only
@@ -47,7 +47,8 @@ def trigram_of(source: Text | Iterable[str], vocabulary: Vocabulary, more_words:
     model = estimate_numbered(text.sentences(words), _ORDER, listed)
     if path and unknown:
         commonest = some(word for word, _ in unknown.most_common())
-        log.warning("%s: %d words are not in the lexicon, and can't be recognised: %s", path, len(unknown), commonest)
+        count = counted(len(unknown), "word is", "words are")
+        log.warning("%s: %s not in the lexicon, and can't be recognised: %s", path, count, commonest)
     return model
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from senone.errors import SenoneError, some
+from senone.errors import SenoneError, counted, some
 from senone.io.text import read_lines, split_words
 from senone.lang.arpa import END, START
 from senone.lang.dictionary import UNKNOWN
@@ -101,5 +101,6 @@ def match_words(model: NgramModel, vocabulary: Vocabulary, name: str) -> np.ndar
     if not ((numbers > 0) & (numbers != vocabulary.unknown)).any():
         raise SenoneError(f"none of the language model's words is in the {name}")
     if absent:
-        log.warning("dropped %d words of the language model that the %s lacks: %s", len(absent), name, some(absent))
+        count = counted(len(absent), "word")
+        log.warning("dropped %s of the language model that the %s lacks: %s", count, name, some(absent))
     return numbers

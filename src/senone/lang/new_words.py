@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from senone.errors import some
+from senone.errors import counted, some
 from senone.io.text import write_lines
 from senone.lang.dictionary import Dictionary
 from senone.lang.g2p import FILE_NAME, G2p, Phones
@@ -113,5 +113,5 @@ def read_guesses(lang: Path) -> tuple[Pronunciation, ...]:
 
 def report_guesses(guesses: Iterable[Pronunciation], lang: Path) -> None:
     if words := dict.fromkeys(entry.word for entry in guesses):
-        message = "%d words are not in the lexicon, so their pronunciations were guessed: %s. Check them in %s"
-        log.warning(message, len(words), some(words), lang / LISTING)
+        message = "%s not in the lexicon, so pronunciations were guessed: %s. Check them in %s"
+        log.warning(message, counted(len(words), "word is", "words are"), some(words), lang / LISTING)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from senone.errors import SenoneError, some
+from senone.errors import SenoneError, counted, some
 from senone.lang.lexicon import Pronunciation
 from senone.runtime.progress import log
 
@@ -38,7 +38,7 @@ def in_phones(entries: list[Pronunciation], known: list[str], path: Path | None)
         raise SenoneError(_explain(lacking, entries, known), path)
     if matches:
         pairs = some(f"{phone} as {match}" for phone, match in matches.items())
-        log.warning("%d phones differ from the model's by case or stress, and are read as its: %s", len(matches), pairs)
+        log.warning("read %s as the model's, in spite of case or stress: %s", counted(len(matches), "phone"), pairs)
 
     respelled: dict[tuple[str, tuple[str, ...]], Pronunciation] = {}
     for entry in entries:

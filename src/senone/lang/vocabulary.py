@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,7 +11,15 @@ from senone.io.text import split_words
 from senone.lang.numerals import NUMBER_WORDS
 from senone.lang.spoken import Form, Written, closed_up, is_marker, marker_in, on_one_line, token_spans, written_tokens
 from senone.lang.symbols import SENTENCE_END, SENTENCE_START, SymbolTable, is_reserved
-from senone.lang.writing import as_spelled, has_dotless_i, lowered, with_spaces, without_optional_marks, word_ends
+from senone.lang.writing import (
+    as_spelled,
+    has_dotless_i,
+    lowered,
+    scored_units,
+    with_spaces,
+    without_optional_marks,
+    word_ends,
+)
 
 _JOINERS = re.compile(r"[-/_\u2012-\u2015\u2026,;:]+|\.{2,}")
 _DASHES = re.compile(r"[-\u2012-\u2015]")
@@ -43,8 +52,12 @@ def bare_words(text: str) -> list[str]:
 
 def plain_words(text: str) -> list[str]:
     """Without case either: what is compared in scoring."""
+    if text.isascii():
+        return [word.lower() for word in bare_words(text)]
     dotless_i = has_dotless_i(text)
-    return [lowered(word, dotless_i).casefold() for word in bare_words(text)]
+    words = (lowered(word, dotless_i).casefold() for word in bare_words(text))
+    units = (unit for word in words for unit in ([word] if is_marker(word) else scored_units(word)))
+    return [unit for unit in units if strip_punctuation(unit)]
 
 
 class Vocabulary:
@@ -121,6 +134,11 @@ class Vocabulary:
     def unknown_among(self, tokens: list[Token]) -> list[str]:
         """The tokens that became the unknown word without being written as it."""
         return [t.written for t in tokens if self.unknown in t.words and self.find(t.written) != self.unknown]
+
+    def words_among(self, tokens: Iterable[str]) -> set[int]:
+        """Quickly, and so only those that are written out."""
+        found = (self._is_word(token[start:end]) for token in tokens for start, end in self._spans(token))
+        return set(filter(None, found))
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
         if text.isascii() or self.is_english:

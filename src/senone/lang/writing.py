@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 _CYRILLIC_VOWEL = "[\u0430\u0435\u0451\u0438\u043e\u0443\u044b\u044d\u044e\u044f\u0454\u0456\u0457]"
 _STRESS = rf"\+(?={_CYRILLIC_VOWEL})|(?<={_CYRILLIC_VOWEL})[+\u0301]"
@@ -29,7 +30,7 @@ def has_dotless_i(text: str) -> bool:
 
 def lowered(word: str, dotless_i: bool = False) -> str:
     """Unlike `casefold`, this keeps the spelling: of `straße` and of `λόγος`."""
-    return (word.replace("I", "\u0131") if dotless_i else word).replace("İ", "i").lower()
+    return (word.replace("I", "\u0131") if dotless_i else word).lower().replace("i\u0307", "i")  # from İ
 
 
 def as_spelled(text: str) -> str:
@@ -47,6 +48,13 @@ def with_spaces(text: str) -> str:
     return text if text.isascii() else _BREAK.sub(r"\g<0> ", text)
 
 
+def scored_units(word: str) -> list[str]:
+    """The word itself or, in a script where it is a matter of taste where words end, each letter with its marks."""
+    if word.isascii() or not _HAS_UNSPACED.search(word):
+        return [word]
+    return [word[start:end] for start, end in pairwise(_places(word))]
+
+
 def word_ends(token: str, is_word: Callable[[str], object]) -> Iterator[int]:
     """Where the words of `token` end: after such punctuation, and in scripts without spaces where a lexicon says."""
     start = 0
@@ -59,8 +67,7 @@ def word_ends(token: str, is_word: Callable[[str], object]) -> Iterator[int]:
 
 def _cuts(text: str, is_word: Callable[[str], object]) -> list[int]:
     """Those that leave the fewest letters outside words, and then make the fewest words. Such letters stay together."""
-    places = [at for at in range(len(text)) if not at or _may_part(text[at - 1], text[at])] + [len(text)]
-    costs, steps = [(0, 0)], [(0, True)]
+    places, costs, steps = _places(text), [(0, 0)], [(0, True)]
     for last, end in enumerate(places[1:], 1):
         choices = [((costs[-1][0] + end - places[last - 1], costs[-1][1]), last - 1, False)]
         for first in range(max(0, last - _LONGEST_UNSPACED_WORD), last):
@@ -77,6 +84,7 @@ def _cuts(text: str, is_word: Callable[[str], object]) -> list[int]:
     return cuts[::-1]
 
 
-def _may_part(before: str, after: str) -> bool:
-    """A mark stays with its letter, and a numeral or a word in Latin letters stays whole."""
-    return unicodedata.category(after)[0] != "M" and bool(_HAS_UNSPACED.search(before + after))
+def _places(text: str) -> list[int]:
+    """Where it may be cut. A mark stays with its letter, and a numeral or a word in Latin letters stays whole."""
+    letters = (at for at in range(1, len(text)) if unicodedata.category(text[at])[0] != "M")
+    return [0, *(at for at in letters if _HAS_UNSPACED.search(text, at - 1, at + 1)), len(text)]
