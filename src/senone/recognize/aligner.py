@@ -11,7 +11,7 @@ import numpy as np
 
 from senone.corpus.corpus import Recording, Utterance, by_speaker
 from senone.corpus.pieces import known_duration
-from senone.errors import SenoneError, UtteranceError, some
+from senone.errors import SenoneError, UtteranceError, counted, some
 from senone.graph.lang import Lang
 from senone.hmm.tree import Tree
 from senone.io.audio import Audio, AudioSource
@@ -182,12 +182,11 @@ class Aligner:
         """Warn of those met since the last report."""
         counts = self.unknown_words.copy()
         self.unknown_words.clear()
-        for is_noise, fate in ((False, "their pronunciations were guessed"), (True, "were aligned as noise")):
+        for is_noise, fate in ((False, "pronunciations were guessed for"), (True, "noise stands in for")):
             if unknown := [word.text for word, _ in counts.most_common() if word.is_noise == is_noise]:
+                words = counted(len(unknown), "word that is", "words that are")
                 place = f" (see {listing})" if listing else ""
-                log.warning(
-                    "%d words are not in the lexicon, and %s%s: %s", len(unknown), fate, place, some(unknown, 20)
-                )
+                log.warning("%s %s not in the lexicon%s: %s", fate, words, place, some(unknown, 20))
 
     @cached_property
     def _forced(self) -> ForcedAligner:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from senone.corpus.data_dir import read_speakers, read_texts
-from senone.errors import SenoneError, some
+from senone.errors import SenoneError, counted, some
 from senone.features.cmvn import cmvn_stats
 from senone.io.kaldi import Reader
 from senone.io.tables import Table
@@ -86,13 +86,13 @@ class Dataset:
                 total += len(tokens)
                 items.append(item._replace(words=tuple(word for token in tokens for word in token.words)))
         if lacking := [item.id for item in self.items if item.id not in texts]:
-            log.warning("skipped %d utterances that have no transcript: %s", len(lacking), some(lacking))
+            log.warning("skipped %s with no transcript: %s", counted(len(lacking), "utterance"), some(lacking))
         common = some(word for word, _ in unknown.most_common())
         if 2 * unknown.total() > total or not total:
             raise SenoneError(f"most words of the transcripts are not in the lexicon: {common or 'there are none'}")
         if unknown:
             log.warning(
-                "%d of %d words are not in the lexicon, and count as unknown: %s",
+                "words that the lexicon lacks count as unknown (%d of %d): %s",
                 unknown.total(),
                 total,
                 common,

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from senone.corpus.corpus import Corpus, Utterance, by_speaker, report_skipped
-from senone.errors import SenoneError, UtteranceError, some
+from senone.errors import SenoneError, UtteranceError, counted, some
 from senone.features.options import MfccOptions
 from senone.fst.files import read_fst, write_fst
 from senone.graph.folder import read_hmms, write_graph
@@ -199,7 +199,9 @@ class Run:
             if not goal / 2 <= sum(map(length, groups)) <= 2 * goal:
                 groups = [[utterance] for utterance in usable]
         chosen = pack(sorted(groups, key=lambda group: seed_of(group[0].id)), length, goal)[0]
-        return sorted((utterance for group in chosen for utterance in group), key=lambda utterance: utterance.id)
+        spell = self.lang.vocabulary.spellings  # so that numerals are scored by the words that say them
+        said = (replace(u, text=" ".join(w for _, own in spell(u.text or "") for w in own)) for g in chosen for u in g)
+        return sorted(said, key=lambda utterance: utterance.id)
 
     @cached_property
     def unknown_word_trained(self) -> bool:
@@ -255,7 +257,7 @@ class Run:
         if self.skipped:
             write_lines(listing, (f"{name} {reason}" for name, reason in self.skipped.items()))
             report_skipped(self.skipped, listing)
-            log.warning("%d utterances were left out of training; %s lists them", len(self.skipped), listing)
+            log.warning("left %s out of training: see %s", counted(len(self.skipped), "utterance"), listing)
 
     def graph(self, lang: Output, model: Output, self_loop_scale: float) -> Output:
         """HCLG for the `tree` and the transitions of `final.mdl` in a stage's folder."""
