@@ -21,7 +21,7 @@ from senone.nnet.lowering import lower
 from senone.nnet.plan import make_plan
 from senone.nnet.xconfig import Xconfig
 from senone.recognize import batched_acoustics, parts
-from senone.training import descent
+from senone.training import checkpoints, descent
 from senone.training.history import History
 
 NETWORK = """\
@@ -139,7 +139,7 @@ def test_training_averages_resumes_reuses_examples_and_mails(sh, prepared, mailb
         counts.append(self.steps)
         return step(self, *arguments) if len(counts) not in (9, 40) else 1 / 0
 
-    monkeypatch.setattr(descent, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(descent.Descent, "step", interrupted)
     command = *configure(second, prepared), "--egs.dir", first / "egs"
     for _ in range(2):
@@ -180,3 +180,14 @@ def test_batched_scoring_hears_and_aligns_the_same(sh, shared, chain_model, spee
             )
             results[-1] += "".join(path.read_text() for path in sorted(Path(device).glob("*.ctm")))
     assert results[0] == results[1] != ""
+
+
+def test_jobs_on_dask_give_the_model_of_jobs_in_turn(sh, prepared, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    short = "--trainer.num-epochs=0.7", "--trainer.frames-per-iter=10000"
+    senone(*configure(tmp_path / "here", prepared), *short)
+    settings = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**settings) as cluster:
+        senone(*configure(tmp_path / "there", prepared), *short, "--scheduler", cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks > sum(row.jobs for row in History.read(tmp_path / "there").iterations) > 4
+    assert (tmp_path / "there/final.mdl").read_bytes() == (tmp_path / "here/final.mdl").read_bytes()

@@ -206,3 +206,25 @@ def test_cmd_becomes_the_queues_options(tmp_path, monkeypatch, cmd, submitted):
 def test_a_cmd_that_cannot_be_honoured_is_refused(cmd, reason):
     with pytest.raises(SenoneError, match=reason):
         Command.parse(cmd).submission()
+
+
+@pytest.mark.parametrize(
+    "options", ["--recipe=chain", "--recipe=chain-lstm --optimiser=natural-gradient", "--recipe=tanh"]
+)
+def test_two_hosts_under_torchrun_train_the_model_of_one(dask, speech, gmm_model, tmp_path, options):
+    here, there = (shutil.copytree(gmm_model, tmp_path / name) for name in ("here", "there"))
+    options, hosts = [*options.split(), "--epochs=1", "--width=32"], dask.hosts
+    runs = [
+        hosts.start(
+            *(sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={rank}"),
+            *(f"--master-addr={HEAD_ADDRESS}", "-m", "senone", *training(speech, there), *options),
+            host=host,
+            env=os.environ | {"GLOO_SOCKET_IFNAME": interface},
+            stderr=subprocess.PIPE,
+        )
+        for rank, (host, interface) in enumerate([(hosts.head, "hub"), (hosts.add()[0], "eth")])
+    ]
+    senone(*training(speech, here), *options)
+    for run in runs:
+        finished(run)
+    assert (there / "am/final.mdl").read_bytes() == (here / "am/final.mdl").read_bytes()

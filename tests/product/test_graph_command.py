@@ -4,13 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
-from filelock import FileLock
 from support import paths, refusal, senone, write
 
 from senone import SenoneError, load
 from senone.fst.files import read_fst
 from senone.graph import memory
 from senone.graph.lang import Lang
+from senone.io.locks import locked
 from senone.lang.lexicon import Pronunciation, read_lexicon
 from senone.lang.phone_matching import in_phones
 from senone.training.workspace import contents
@@ -135,7 +135,7 @@ def test_nothing_is_overwritten_unasked(speech, gmm_model, said, capsys, tmp_pat
     assert "inside the other" in refusal(capsys, *command, model / "graph", "--overwrite")
     assert "only one of" in refusal(capsys, *command, tmp_path / "new", "--lm", speech / "lm.arpa")
     assert "nothing would change" in refusal(capsys, "graph", "--model", model, "--out", tmp_path / "new")
-    with FileLock(model / "work/.lock"):
+    with locked(model):
         assert "another run" in refusal(capsys, *command, model, "--overwrite")
     assert contents(tmp_path) == before
 

@@ -5,11 +5,11 @@ import shutil
 import pytest
 import soundfile
 import soxr
-from filelock import FileLock
 from support import refusal, write, write_audio
 
 import senone
-from senone.training import descent
+from senone.io.locks import locked
+from senone.training import checkpoints, descent
 
 
 def started(capsys):
@@ -60,7 +60,7 @@ def test_an_interrupted_network_resumes_to_the_same_model(train, cnn_model, caps
         steps.append(self.steps)
         return step(self, *arguments) if len(steps) != 6 else 1 / 0
 
-    monkeypatch.setattr(descent, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(descent.Descent, "step", interrupted)
     with pytest.raises(ZeroDivisionError):
         train(out, epochs=2, width=32)
@@ -127,5 +127,5 @@ def test_refusals_come_early_and_touch_nothing(speech, gmm_model, capsys, tmp_pa
         capsys, *command, tmp_path / "c", "--lexicon", write(tmp_path / "lexicon", "bonjour b o~ Z u R")
     )
     assert "lm.arpa: no such file" in refusal(capsys, *command, tmp_path / "d", "--lm", tmp_path / "lm.arpa")
-    with FileLock(gmm_model / "work/.lock"):
+    with locked(gmm_model):
         assert "another run" in refusal(capsys, *command, gmm_model)
