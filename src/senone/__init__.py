@@ -5,6 +5,7 @@
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from senone.errors import SenoneError, require_extra
@@ -32,6 +33,9 @@ __all__ = [
     "load",
     "train",
 ]
+if find_spec("torch") is None:  # so that `help(senone)` and `from senone import *` work without the `train` extra
+    __all__.remove("ChainData")
+    __all__.remove("ChainLoss")
 
 # Imported at first use, so that `import senone` and `senone --help` load no numerical library.
 _HOMES = {

@@ -26,7 +26,6 @@ from senone.lang.lexicon import Pronunciation, read_lexicon
 from senone.lang.lm_text import Text
 from senone.lang.new_words import Guesser, report_guesses
 from senone.lang.ngram import NgramModel
-from senone.lang.vocabulary import strip_punctuation
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers, pack
 from senone.training.dataset import Dataset, seed_of
@@ -239,8 +238,8 @@ class Run:
     @cached_property
     def _unseen_share(self) -> float:
         """Of the held-out words, those that are in the graph only because they are in their own transcripts."""
-        held_out, vocabulary = {utterance.id for utterance in self.held_out}, self.lang.vocabulary
-        seen = {vocabulary.find(strip_punctuation(token)) for token in (self._text.tokens if self._text else ())}
+        held_out = {utterance.id for utterance in self.held_out}
+        seen = self.lang.vocabulary.words_among(self._text.tokens if self._text else ())
         seen |= {word for item in self.data.items if item.id not in held_out for word in item.words}
         unseen = [word not in seen for item in self.data.items if item.id in held_out for word in item.words]
         return sum(unseen) / max(len(unseen), 1)
