@@ -47,8 +47,8 @@ def trigram_of(source: Text | Iterable[str], vocabulary: Vocabulary, more_words:
     model = estimate_numbered(text.sentences(words), _ORDER, listed)
     if path and unknown:
         commonest = some(word for word, _ in unknown.most_common())
-        count = counted(len(unknown), "word is", "words are")
-        log.warning("%s: %s not in the lexicon, and can't be recognised: %s", path, count, commonest)
+        how_many = counted(len(unknown), "word is", "words are")
+        log.warning("%s: %s not in the lexicon, and can't be recognised: %s", path, how_many, commonest)
     return model
 
 
