@@ -130,11 +130,12 @@ def start_slurm(hosts, monkeypatch):
         "PartitionName": "all Nodes=ALL Default=YES",
     }
     (folder / "slurm.conf").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # the one that starts where none is mounted
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
     monkeypatch.setenv("DASK_JOBQUEUE__SLURM__INTERFACE", "hub")
     hosts.start("slurmctld", "-D")
     hosts.start("slurmd", "-D")
-    wait_for(lambda: "idle" in hosts.output("sinfo"))
+    wait_for(lambda: "idle" in hosts.output("sinfo"), 30)
     hosts.callback(hosts.output, "scancel", "--partition=all")
 
 

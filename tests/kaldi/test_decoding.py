@@ -17,6 +17,7 @@ from senone.lattice.lattice import Weights
 from senone.lattice.paths import paths_in_order
 from senone.lattice.recutting import by_words
 from senone.lattice.word_times import WordBoundaries
+from senone.runtime.workers import Workers
 from senone.training.alignment_lattices import read_phone_graphs
 from senone.training.alignments import read_alignments
 
@@ -344,7 +345,7 @@ def test_lattices_as_alignments(sh, features, tmp_path):
     )
     model = read_object(Path("exp/tri3/final.mdl"), TransitionModel.read)
     assert agreement(best, read_alignments(tmp_path / "ali", model)) > 0.995
-    graphs = [graph for _, graph in read_phone_graphs(tmp_path / "lats", Path("exp/tri3/final.mdl"))]
+    graphs = [graph for _, graph in read_phone_graphs(tmp_path / "lats", Path("exp/tri3/final.mdl"), Workers())]
     assert sum(len(graph.arcs) for graph in graphs) > 1.2 * sum(len(graph.best.phones) for graph in graphs)
     supervised = sh(
         f"{lattices(tmp_path / 'lats')} | lattice-align-phones "

@@ -27,7 +27,7 @@ def dask(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
-    with Hosts(tmp_path_factory.mktemp("slurm")) as hosts, pytest.MonkeyPatch.context() as env:
+    with pytest.MonkeyPatch.context() as env, Hosts(tmp_path_factory.mktemp("slurm")) as hosts:
         start_slurm(hosts, env)
         yield hosts
 
@@ -152,7 +152,7 @@ def test_ctrl_c_cancels_the_jobs(slurm, speech, tmp_path):
     wait_for((tmp_path / "model/work/mono").exists)
     assert len(jobs(slurm)) == 1
     run.send_signal(signal.SIGINT)
-    assert run.communicate(timeout=10)[1].endswith("interrupted\n")
+    assert (message := run.communicate(timeout=10)[1]).endswith("interrupted\n"), message
     assert not jobs(slurm)
 
 
@@ -162,7 +162,8 @@ def test_ctrl_c_cancels_the_jobs(slurm, speech, tmp_path):
 def test_jobs_that_cannot_start_get_a_message(slurm, speech, gmm_model, option, reason):
     broken = os.environ | {"DASK_JOBQUEUE__SLURM__JOB_SCRIPT_PROLOGUE": "['echo no luck; exit 1']"}
     words = "transcribe", speech / "test", "--model", gmm_model, "--jobs=1", "--cmd", f"slurm.pl {option}"
-    assert re.search(reason, slurm.senone(*words, env=broken).communicate(timeout=120)[1])
+    message = slurm.senone(*words, env=broken).communicate(timeout=120)[1]
+    assert re.search(reason, message) and "Traceback" not in message, message
 
 
 def test_queue_pl_submits_to_grid_engine(dask, speech, gmm_model, usual, tmp_path):

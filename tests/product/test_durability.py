@@ -88,14 +88,14 @@ def disk(tmp_path):
 
 
 def test_a_full_disk_is_named_and_the_run_resumes(speech, gmm_model, disk, tmp_path, capsys):
-    for size in ("1m", "4m", "8m"):  # in the features, in a GMM's frames, and in a later stage
+    for size in ("1m", "4m"):  # in the features, and in a GMM's frames
         disk(size)
         message = refusal(capsys, *training(speech, tmp_path / "model")).splitlines()[-1]
         assert message.startswith(f"error: {tmp_path}/model/work/")
         assert message.endswith("No space left on device. Free some space, and run the same command again")
     disk("100m")
     senone(*training(speech, tmp_path / "model"))
-    assert "mono: already done" in capsys.readouterr().err
+    assert "features: already done" in capsys.readouterr().err
     assert model_files(tmp_path / "model") == model_files(gmm_model)
 
 

@@ -10,7 +10,7 @@ from senone.errors import SenoneError, UtteranceError
 from senone.features.options import MfccOptions
 from senone.io.audio import Audio, AudioSource
 from senone.io.cache import cached
-from senone.io.files import open_output
+from senone.io.files import open_output, write_bytes
 from senone.io.kaldi import Reader, Writer
 from senone.io.output_folder import OutputFolder
 from senone.io.tables import Location, Table, read_ark, write_ark
@@ -200,8 +200,8 @@ def test_a_damaged_cache_entry_is_made_again(tmp_path, monkeypatch):
 
 
 def test_only_unchanged_files_of_our_own_are_replaced(tmp_path):
-    with OutputFolder(tmp_path, [path := tmp_path / "a"]) as folder:
-        folder.wrote(write(path, "ours"))
+    with OutputFolder(tmp_path, [path := tmp_path / "a"]):
+        write_bytes(path, b"ours")
     OutputFolder(tmp_path, [path])
     write(path, "corrected by the user")
     with pytest.raises(SenoneError, match="--overwrite"):

@@ -30,6 +30,7 @@ app = App(
     version=__version__,
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
 for _order, (_name, _summary) in enumerate(_COMMANDS.items()):

@@ -17,7 +17,7 @@ from typing import Any
 
 import dask
 from dask_jobqueue import SGECluster, SLURMCluster
-from distributed import Client
+from distributed import Client, Security, Status
 
 from senone.cluster.command import GRID_ENGINE, SLURM, Command
 from senone.cluster.dask_cluster import DaskCluster
@@ -32,11 +32,27 @@ _SYSTEMS = {SLURM: (SLURMCluster, "squeue --noheader --format=%i --user"), GRID_
 _NO_HTTP = "127.0.0.1:0"  # Dask always opens a port for its dashboard
 
 
+def _security(folder: Path) -> Security:
+    made, key, certificate = Security.temporary(), folder / "key.pem", folder / "certificate.pem"
+    key.write_text(made.tls_worker_key)
+    certificate.write_text(made.tls_worker_cert)
+    files = {"key": str(key), "cert": str(certificate)}
+    roles = {f"tls_{role}_{kind}": path for role in ("client", "scheduler", "worker") for kind, path in files.items()}
+    return Security(require_encryption=True, tls_ca_file=str(certificate), **roles)
+
+
 def _job_class(base: Any, submission: list[str], folder: Path) -> type:
     class Job(base):
         def __init__(self, *arguments: Any, **options: Any):
             super().__init__(*arguments, **options)
             self.submit_command = shlex.join([*submission, "-o", str(folder / f"{self.name}.log")])
+
+        async def start(self) -> None:
+            try:
+                await super().start()
+            except RuntimeError:
+                self.status = Status.closed  # or the cluster could not be closed
+                raise
 
         def job_script(self) -> str:
             """dask-jobqueue does not quote the paths of the keys."""
@@ -50,7 +66,10 @@ class QueueCluster(DaskCluster):
         (kind, self._listing), submission = _SYSTEMS[command.script], command.submission()
         if not shutil.which(submission[0]):
             raise SenoneError(f"--cmd {command.script} needs {submission[0]}, which is not on the PATH")
-        settings = dask.config.get(f"jobqueue.{kind.job_cls.config_name}")
+        prologue, arguments, scheduling = (
+            dask.config.get(f"jobqueue.{kind.job_cls.config_name}.{name}")
+            for name in ("job-script-prologue", "worker-extra-args", "scheduler-options")
+        )
         self._jobs = kind(
             job_cls=_job_class(kind.job_cls, submission, folder),
             job_name="senone",
@@ -60,12 +79,10 @@ class QueueCluster(DaskCluster):
             memory="1 GB",  # required, but unused: the queue's limit is the only one
             job_directives_skip=["#SBATCH --mem", "#SBATCH -t", "h_rt"],
             python=shlex.quote(sys.executable),
-            job_script_prologue=["export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1", *settings["job-script-prologue"]],
-            worker_extra_args=["--memory-limit=0", "--no-dashboard", f"--dashboard-address={_NO_HTTP}"]
-            + settings["worker-extra-args"],
-            security=True,
-            shared_temp_directory=str(folder),
-            scheduler_options=settings["scheduler-options"] | {"dashboard": False, "dashboard_address": _NO_HTTP},
+            job_script_prologue=["export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1", *prologue],
+            worker_extra_args=["--memory-limit=0", "--no-dashboard", f"--dashboard-address={_NO_HTTP}", *arguments],
+            security=_security(folder),
+            scheduler_options=scheduling | {"dashboard": False, "dashboard_address": _NO_HTTP},
         )
         super().__init__(Client(self._jobs, set_as_default=False), folder)
         self._num_jobs, self._joined, self._failed_starts = num_jobs, set[str](), 0

@@ -54,9 +54,6 @@ class OutputFolder:
                 while line := line[self._ledger.write(line) :]:
                     pass
 
-    def wrote(self, path: Path) -> None:
-        pass
-
     def discard(self, path: Path) -> None:
         """Remove an earlier run's result that this run has nothing to replace with."""
         if path.is_file() and self._entry(path) in self._ours:

@@ -42,7 +42,7 @@ class CompiledNetwork:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # nothing may phone home, and it is read at the import
         import onnxruntime
 
-        self._export, exported, options = export, export() if callable(export) else export, onnxruntime.SessionOptions()
+        self._export, exported, options = export, export(), onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         options.enable_mem_pattern = False  # it would keep a pattern for each length of chunk

@@ -5,10 +5,30 @@ import signal
 import socket
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import NoReturn
 
 _SECONDS_TO_NOTICE = 0.5
+_MOST_ROUNDS = 20
+
+
+def _kill_children() -> bool:
+    """Whether there were any."""
+    import psutil
+
+    found = False
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            found |= child.status() != psutil.STATUS_ZOMBIE
+            child.kill()
+    return found
+
+
+def _hold_new_processes(event: str, arguments: object) -> None:
+    """A worker whose pipe is killed would go on to its next one."""
+    if event == "subprocess.Popen":
+        threading.Event().wait()
 
 
 class Interrupts:
@@ -30,6 +50,7 @@ class Interrupts:
     def _handle(self, number: int, frame: object) -> NoReturn:
         self._number = number
         self._noticed.set()
+        _kill_children()  # or the way out would wait for them
         raise KeyboardInterrupt
 
     def _watch(self) -> None:
@@ -42,11 +63,11 @@ class Interrupts:
 
     def exit(self) -> NoReturn:
         """Without waiting for the workers' tasks."""
-        import psutil
-
-        for child in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
+        sys.addaudithook(_hold_new_processes)
+        for _ in range(_MOST_ROUNDS):
+            time.sleep(0.01)  # for those that were being started
+            if not _kill_children():
+                break
         with suppress(OSError):
             print("interrupted", file=sys.stderr, flush=True)
         os._exit(128 + self._number)

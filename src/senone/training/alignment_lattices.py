@@ -89,6 +89,6 @@ def phone_graph(lattice: Lattice, model: TransitionModel, acoustic_scale: float 
     return PhoneGraph(best, np.array([(*key, *span) for key, span in spans.items()], np.int32))
 
 
-def read_phone_graphs(folder: Path, model: Path, workers: Workers | None = None) -> Iterator[tuple[str, PhoneGraph]]:
+def read_phone_graphs(folder: Path, model: Path, workers: Workers) -> Iterator[tuple[str, PhoneGraph]]:
     transitions, lattices = read_object(model, TransitionModel.read), read_lattices(*lattice_files(folder))
-    return (workers or Workers()).map(lambda entry: (entry[0], phone_graph(entry[1], transitions)), lattices)
+    return workers.map(lambda entry: (entry[0], phone_graph(entry[1], transitions)), lattices)
