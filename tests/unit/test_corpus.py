@@ -98,6 +98,7 @@ def test_a_name_that_several_folders_have_is_told_apart_by_them(tmp_path):
     files = [write_audio(tmp_path / name) for name in ("a/1.wav", "a/2.wav", "b/c/1.flac")]
     for path in [*files, tmp_path / "b/c/2.wav", write(tmp_path / "videos/2.mp4", ""), tmp_path / "out/1.wav"]:
         write(path.with_suffix(".lab"), "x")
+    write(tmp_path / "a/2.mp4", "")
     corpus = read_corpus(tmp_path)
     assert summary(corpus) == [("2", "a", "x"), ("a-1", "a", "x"), ("b-c-1", "b-c", "x"), ("videos-2", "videos", "x")]
     assert corpus.skipped == {"b-c-2": "has no audio"}

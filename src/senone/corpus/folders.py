@@ -53,10 +53,6 @@ def _is_textgrid(name: str) -> bool:
     return name[-9:].lower() == ".textgrid"
 
 
-def _is_container(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in containers.SUFFIXES
-
-
 def _whole_text(path: StrPath) -> str:
     """With each character at its offset in the file. A line's end counts as one, and a BOM as none.
 
@@ -77,6 +73,7 @@ class _Listing(NamedTuple):
     audio: dict[str, str]
     transcripts: dict[str, str]
     others: list[str]
+    videos: set[str]
 
     @classmethod
     def of(cls, folder: Path, names: list[str], on_fault: OnFault) -> "_Listing":
@@ -84,15 +81,19 @@ class _Listing(NamedTuple):
         for name in names:
             suffix = _CHAPTER_TEXT if name.endswith(_CHAPTER_TEXT) else name[name.rfind(".") :].lower()
             by_suffix.setdefault(suffix, []).append(name)
-        listing = cls(folder, {}, {}, [name for s in (_CHAPTER_TEXT, *_UNREADABLE) for name in by_suffix.get(s, ())])
+        others = [name for suffix in (_CHAPTER_TEXT, *_UNREADABLE) for name in by_suffix.get(suffix, ())]
+        listing = cls(folder, {}, {}, others, set())
         for suffix in _TRANSCRIPT_SUFFIXES[::-1]:
             listing.transcripts.update((as_id(name[: -len(suffix)]), name) for name in by_suffix.get(suffix, ()))
         # A video gives way to the audio that was taken from it.
-        for suffix in sorted(by_suffix.keys() & SUFFIXES, key=lambda suffix: (_is_container(suffix), suffix)):
+        for suffix in sorted(by_suffix.keys() & SUFFIXES, key=lambda suffix: (suffix in containers.SUFFIXES, suffix)):
+            is_video = suffix in containers.SUFFIXES
             for name in by_suffix[suffix]:
-                twin = listing.audio.setdefault(as_id(name[: -len(suffix)]), name)
-                if twin != name and _is_container(twin) == _is_container(name):
+                twin = listing.audio.setdefault(key := as_id(name[: -len(suffix)]), name)
+                if twin != name and is_video == (key in listing.videos):
                     on_fault(_same_id(folder / name, folder / twin))
+                elif twin == name and is_video:
+                    listing.videos.add(key)
         return listing
 
 
@@ -107,13 +108,11 @@ def read_folder(root: Path, channel: int | None = None, transcripts: bool = True
     """
     listings = [_Listing.of(folder, names, on_fault) for folder, names in _walk(root)][::-1]
     folders_with = Counter(key for listing in listings for key in listing.audio)
-    videos = Counter(
-        key for one in listings for key in one.audio if folders_with[key] > 1 and _is_container(one.audio[key])
-    )
+    videos = Counter(key for listing in listings for key in listing.videos)
     utterances: list[Utterance] = []
     skipped: dict[str, str] = {}
     while listings:  # which frees their names
-        folder, audio, beside, others = listings.pop()
+        folder, audio, beside, others, own_videos = listings.pop()
         place, prefix = folder.relative_to(root), os.path.join(folder, "")  # noqa: PTH118
         owner, texts = as_id("-".join(place.parts)), {}
         for name in others:
@@ -121,7 +120,7 @@ def read_folder(root: Path, channel: int | None = None, transcripts: bool = True
                 texts |= read_texts(folder / name, on_fault)
 
         for key, name in audio.items():
-            is_alone = folders_with[key] == 1 or (folders_with[key] - videos[key] == 1 and not _is_container(name))
+            is_alone = folders_with[key] == 1 or (folders_with[key] - videos[key] == 1 and key not in own_videos)
             stem, own = name[: name.rfind(".")], key if is_alone else qualified(place, key)
             recording = Recording(own, AudioSource.file(prefix + name, channel), place, key if stem == key else stem)
             transcript, text = beside.pop(key, ""), texts.pop(key, None)

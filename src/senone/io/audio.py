@@ -23,6 +23,7 @@ from senone.io.files import StrPath
 from senone.io.lengths import with_true_length
 from senone.io.spool import Spool
 from senone.io.tables import Location
+from senone.io.text import READ_ONLY
 
 SUFFIXES = containers.SUFFIXES | frozenset(
     [".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".nist", ".aif", ".aiff", ".au", ".caf"]
@@ -44,7 +45,7 @@ _UNKNOWN_FRAMES = 1 << 62  # and libsndfile gives more than this for FLAC that w
 _TRUNCATED = "is truncated: it holds less audio than its header says"
 _HEAD_BYTES = 512
 _PLAIN_WAV = struct.Struct("<4s4x8sIHHI4xHH")
-_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_WITHOUT_WAITING = READ_ONLY | getattr(os, "O_NONBLOCK", 0)  # for a named pipe's writer
 
 _last = threading.local()  # the segments of a recording come in a row, and share one run of its command or decoder
 
@@ -226,19 +227,17 @@ def _opened(stored: str | Spool) -> Any:
 def _plain_wav(path: str) -> tuple[int, float] | None:
     """The rate and duration of a whole PCM file, in a tenth of libsndfile's time. All others are left to that."""
     try:
-        status = os.stat(path)  # noqa: PTH116
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        descriptor = os.open(path, _READ_ONLY)
+        descriptor = os.open(path, _WITHOUT_WAITING)
         try:
-            head = os.read(descriptor, _HEAD_BYTES)
+            status = os.fstat(descriptor)
+            head = os.read(descriptor, _HEAD_BYTES) if stat.S_ISREG(status.st_mode) else b""
         finally:
             os.close(descriptor)
         riff, wave, size, coding, channels, rate, frame, bits = _PLAIN_WAV.unpack_from(head)
         place = 20 + size
         while (chunk := struct.unpack_from("<4sI", head, place))[0] == b"LIST":
             place += 8 + chunk[1]
-    except (OSError, struct.error):
+    except (OSError, ValueError, struct.error):
         return None
     is_plain = (riff, wave, coding, chunk[0]) == (b"RIFF", b"WAVEfmt ", 1, b"data") and size in (16, 18)
     fits = bits in (8, 16, 24, 32) and 0 < channels <= 2 and 8 * frame == channels * bits

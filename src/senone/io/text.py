@@ -4,14 +4,14 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 from senone.errors import OnFault, SenoneError, stop
 from senone.io.files import StrPath, open_input, open_output
 
+READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 MEGABYTE = 1 << 20
 LONGEST_LINE = 16 * MEGABYTE
 HYPHEN, LINE_END = r"[-\u00ad\u2010]", r"[ \t]*+\r?\n[ \t]*+"
@@ -27,7 +27,7 @@ _FIRST_READ = 1 << 14
 def read_lines(path: Path, most_bytes: int | None = None, on_fault: OnFault = stop) -> Iterator[tuple[int, str]]:
     """Each line that isn't blank, stripped, with its number."""
     with open_input(path) as stream:
-        source = io.BytesIO(_within(most_bytes, stream, path)) if most_bytes else stream
+        source = io.BytesIO(_within(most_bytes, stream.read, path)) if most_bytes else stream
         lines = io.TextIOWrapper(source, "utf-8-sig", "surrogateescape")
         for number, line in enumerate(iter(partial(lines.readline, LONGEST_LINE + 1), ""), 1):
             if "\0" in line:
@@ -41,13 +41,18 @@ def read_lines(path: Path, most_bytes: int | None = None, on_fault: OnFault = st
 
 
 def read_small(path: StrPath, most_bytes: int) -> bytes:
-    """With no buffer, as a corpus may have a million such files."""
+    """With no file object, as a corpus may have a million such files."""
+    if os.fspath(path).endswith((".gz", ".xz")):
+        with open_input(Path(path)) as stream:
+            return _within(most_bytes, stream.read, path)
     try:
-        is_packed = os.fspath(path).endswith((".gz", ".xz"))
-        with open_input(Path(path)) if is_packed else open(path, "rb", buffering=0) as stream:  # noqa: PTH123
-            return _within(most_bytes, stream, path)
+        descriptor = os.open(path, READ_ONLY)
+        try:
+            return _within(most_bytes, partial(os.read, descriptor), path)
+        finally:
+            os.close(descriptor)
     except OSError as error:
-        raise SenoneError(os.strerror(error.errno or 0).lower(), path) from None
+        raise SenoneError(str(error.strerror).lower(), path) from None
 
 
 def read_text(path: StrPath, most_bytes: int) -> str:
@@ -59,9 +64,9 @@ def read_text(path: StrPath, most_bytes: int) -> str:
     return text
 
 
-def _within(most_bytes: int, stream: IO[bytes], path: StrPath) -> bytes:
+def _within(most_bytes: int, read: Callable[[int], bytes], path: StrPath) -> bytes:
     parts, size = [], 0
-    while part := stream.read(max(size, _FIRST_READ)):
+    while part := read(size + _FIRST_READ):
         parts.append(part)
         size += len(part)
         if size > most_bytes or (size >= _FIRST_READ and os.path.getsize(path) > most_bytes):  # noqa: PTH202

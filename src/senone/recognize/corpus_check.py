@@ -117,8 +117,9 @@ def _take(found: Findings, u: Utterance, rate: int, length: float, fewest: _Fewe
     if u.text is None and found.transcribed:
         return "has no transcript"
     seconds = (length if u.end is None else min(u.end, length)) - u.start
-    tokens = closed_up(u.text or "").split()
-    if (needed := _PHONE_SECONDS * sum(map(fewest.__getitem__, tokens))) > seconds:
+    text = u.text or ""
+    is_dense = _PHONE_SECONDS * len(text.encode(errors="replace")) > seconds  # text has hardly more phones than bytes
+    if is_dense and (needed := _PHONE_SECONDS * sum(map(fewest.__getitem__, closed_up(text).split()))) > seconds:
         return f"the audio is too short for the transcript: it has {seconds:.2f} s, and needs over {needed:.2f} s"
     if u.end is not None and u.end > length + _OVERSHOOT_SECONDS:
         found.doubts[u.id] = f"the segment ends at {u.end:g} s, but the audio ends at {length:g} s"
