@@ -109,9 +109,3 @@ def _count_numbers(fields: list[str], on_every_line: int) -> int:
     if len(fields) >= 4 and all(map(_NUMBER.fullmatch, fields[:4])) and not "".join(fields[1:4]).isdigit():
         return 4
     return on_every_line or int(not fields[0].isdigit())
-
-
-def letter_lexicon(words: Iterable[str]) -> list[Pronunciation]:
-    """Words spelled by their letters, for a language with no lexicon."""
-    spelled = ((word, tuple(letter for letter in word.casefold() if letter not in "'-.#")) for word in words)
-    return [Pronunciation(word, letters) for word, letters in spelled if letters]
