@@ -34,8 +34,8 @@ class PhoneSpans(NamedTuple):
 
 
 def split_phones(alignment: np.ndarray, model: TransitionModel) -> PhoneSpans:
-    starts = np.flatnonzero(model.starts_phone[alignment])
-    return PhoneSpans(model.phone[alignment[starts]], np.append(starts, len(alignment)))
+    starts = model.starts_phone[alignment].nonzero()[0]
+    return PhoneSpans(model.phone[alignment[starts]], np.concatenate([starts, [len(alignment)]]))
 
 
 def convert(alignment: np.ndarray, old: TransitionModel, new: TransitionModel, tree: Tree) -> np.ndarray:

@@ -102,11 +102,14 @@ class Lattice(NamedTuple):
         """Without the arcs that lie on no path within `beam` of the best."""
         if self.is_empty:
             return self
-        costs, arcs = self.costs(weights), self.arcs.copy()
+        costs, arcs = self.costs(weights), self.arcs
         forward, backward = self.forward(costs), self.backward(costs)
         kept = forward[arcs["source"]] + costs + backward[arcs["target"]] <= backward[0] + beam + 1e-6
+        if kept.all():
+            return self
+        arcs = arcs.compress(kept)
         arcs["target"][arcs["target"] == self.num_states - 1] = FINAL
-        return Lattice.of(arcs[kept], self.transitions)
+        return Lattice.of(arcs, self.transitions)
 
 
 @helper

@@ -30,7 +30,8 @@ def consensus(lattice: Lattice, weights: Weights, improve: bool) -> Consensus:
     arcs, costs = lattice.arcs, lattice.costs(weights)
     behind = lattice.forward(costs, summed=True)
     shares = np.exp(behind[arcs["target"]] - behind[arcs["source"]] - costs)
-    vocabulary, labels = np.unique(np.append(arcs["word"], 0), return_inverse=True)
+    vocabulary = np.array(sorted({0, *arcs["word"].tolist()}))
+    labels = vocabulary.searchsorted(arcs["word"])
     chosen = labels[best_arcs(lattice, weights)[0]]
     for remaining in range(_MOST_ROUNDS * improve, -1, -1):
         places = np.zeros(2 * np.count_nonzero(chosen) + 1, np.int64)

@@ -5,6 +5,7 @@ transition ids and the words that have been passed, but not yet put on an arc.
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,9 +21,14 @@ _MOST_GROWTH = 200
 
 def by_words(lattice: Lattice, model: TransitionModel, positions: Mapping[int, str]) -> Lattice:
     """Each arc is a word with its own frames, or a silence with no word. `positions` are the phones' in words."""
-    first = np.isin(model.phone, [phone for phone, place in positions.items() if place in ("begin", "singleton")])
-    later = np.isin(model.phone, [phone for phone, place in positions.items() if place in ("internal", "end")])
-    return _recut(lattice, model.starts_phone * np.where(first, _WORD, np.where(later, 0, _OTHER)))
+    return _recut(lattice, _what_ids_begin(model, tuple(positions.items())))
+
+
+@lru_cache(maxsize=1)
+def _what_ids_begin(model: TransitionModel, positions: tuple[tuple[int, str], ...]) -> np.ndarray:
+    first = np.isin(model.phone, [phone for phone, place in positions if place in ("begin", "singleton")])
+    later = np.isin(model.phone, [phone for phone, place in positions if place in ("internal", "end")])
+    return (model.starts_phone * np.where(first, _WORD, np.where(later, 0, _OTHER))).astype(np.int8)
 
 
 def by_phones(lattice: Lattice, model: TransitionModel) -> Lattice:
@@ -37,7 +43,7 @@ def _recut(lattice: Lattice, begins: np.ndarray) -> Lattice:
     if lattice.transitions.max(initial=0) >= len(begins):
         raise UtteranceError("its lattice has transition ids that the model lacks")
     patience = _MOST_GROWTH * (len(lattice.arcs) + int(lattice.lengths.sum()))
-    arcs, transitions, finished = _walk(lattice, begins.astype(np.int8), patience)
+    arcs, transitions, finished = _walk(lattice, begins.astype(np.int8, copy=False), patience)
     if not finished:
         raise UtteranceError("its lattice can't be aligned: it is not determinised, or is from another model")
     return Lattice.of(arcs, transitions)

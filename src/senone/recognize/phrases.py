@@ -89,7 +89,7 @@ class PhraseTimer(Timer):
         spoken = np.flatnonzero(~np.isin(self.model.phone[path.alignment], self.silences))
         if not len(spoken):
             return Transcript((), duration)
-        start, end = self._seconds(spoken[[0, -1]] + (0, 1), duration)
+        start, end = self._seconds([int(spoken[0]), int(spoken[-1]) + 1], duration)
         return Transcript((Word(OTHER_TEXT, start, end, ()),), duration)
 
     def with_confidences(self, lattice: Lattice, weights: Weights, duration: float, mbr: bool) -> Transcript:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from senone.lattice.wer import confusions
 from senone.lattice.word_times import WordBoundaries
 from senone.recognize.results import DIGITS, Phone, Transcript, Word
 
+_STEPS = 10.0**DIGITS  # in a second: `round` with digits is several times slower
+
 
 @dataclass(frozen=True)
 class Timer:
@@ -30,7 +32,7 @@ class Timer:
         """`tokens` are how the path's words were written. Times are NaN if the boundaries can't tell."""
         tokens = [Token(self.words[word], (word,)) for word in path.words.tolist()] if tokens is None else tokens
         spans = split_phones(path.alignment, self.model)
-        phones, times = spans.phones.tolist(), self._seconds(spans.bounds, duration)
+        phones, times = spans.phones.tolist(), self._seconds(spans.bounds.tolist(), duration)
         ranges = self.boundaries.spans(phones, path.words.tolist())
         if ranges is None:
             return Transcript(tuple(Word(token.written, math.nan, math.nan, ()) for token in tokens), duration)
@@ -52,21 +54,22 @@ class Timer:
             timed = self.of_path(best_path(lattice, weights), duration).words
             words = _in_place_of(timed, [self.words[word] for word in found.words.tolist()])
         confidences = found.confidences.round(DIGITS).tolist()
-        return Transcript(tuple(replace(w, confidence=c) for w, c in zip(words, confidences, strict=True)), duration)
+        sure = (Word(w.text, w.start, w.end, w.phones, c) for w, c in zip(words, confidences, strict=True))
+        return Transcript(tuple(sure), duration)
 
     def _on_arcs(self, lattice: Lattice, labels: np.ndarray, arcs: np.ndarray, duration: float) -> list[Word]:
         """The arcs may be on different paths, so a word starts no sooner than the one before it ends."""
-        words, times, earliest = [], lattice.times(), 0
-        for label, arc in zip(labels.tolist(), lattice.arcs[arcs], strict=True):
-            spans = split_phones(lattice.transitions[arc["begin"] : arc["end"]], self.model)
-            frames = np.maximum(times[arc["source"]] + spans.bounds, earliest)
+        words, times, earliest = [], lattice.times().tolist(), 0
+        for label, (source, *_, begin, end) in zip(labels.tolist(), lattice.arcs.take(arcs).tolist(), strict=True):
+            spans = split_phones(lattice.transitions[begin:end], self.model)
+            frames = [max(times[source] + bound, earliest) for bound in spans.bounds.tolist()]
             seconds, earliest = self._seconds(frames, duration), frames[-1]
             said = map(Phone, map(self.boundaries.name, spans.phones.tolist()), seconds, seconds[1:])
             words.append(Word(self.words[label], seconds[0], seconds[-1], tuple(said)))
         return words
 
-    def _seconds(self, frames: np.ndarray, duration: float) -> list[float]:
-        return (frames * self.frame_seconds).clip(max=duration).round(DIGITS).tolist()
+    def _seconds(self, frames: list[int], duration: float) -> list[float]:
+        return [round(min(frame * self.frame_seconds, duration) * _STEPS) / _STEPS for frame in frames]
 
 
 def _in_place_of(timed: Sequence[Word], texts: list[str]) -> list[Word]:
