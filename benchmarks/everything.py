@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from bench import HERE, Bench, parser_for
 from measure import Cost, measure, processor
 from rows import TABLE, Row
 
+import senone
 from senone.io.files import write_bytes
 from senone.steps.index import STEPS
 
@@ -58,6 +60,12 @@ def runs_of(row: Row) -> Iterator[Run]:
         yield Run(row, "first", row.short)
 
 
+def _has_compiled_since(moment: float) -> bool:
+    kernels = Path(os.environ.get("NUMBA_CACHE_DIR", Path(senone.__file__).parent)).rglob("*.nbi")
+    models = Path(os.environ["SENONE_CACHE"]).glob("[!.]*")
+    return any(path.stat().st_mtime > moment for path in (*kernels, *models))
+
+
 class Results:
     def __init__(self, bench: Bench, path: Path):
         self.bench, self.path, self._lock = bench, path, Lock()
@@ -78,9 +86,9 @@ class Results:
         return measure(empty_caches + run.command, root, 1, core, variables)
 
     def measure(self, run: Run, core: int) -> None:
-        cost = self._once(run, core)
-        if run.side == "senone" and (run.input == run.row.short or not run.row.short) and cost.cpu_seconds < 60:
-            cost = min(cost, self._once(run, core), key=lambda each: each.cpu_seconds)  # the first may have compiled
+        began, cost = time.time(), self._once(run, core)
+        if run.side != "first" and (cost.cpu_seconds < 1 or (run.side == "senone" and _has_compiled_since(began))):
+            cost = min(cost, self._once(run, core), key=lambda each: each.cpu_seconds)
         if not (run.row.check and run.input == run.row.long):
             shutil.rmtree(self.bench.root / run.out)
         with self._lock:
@@ -150,6 +158,7 @@ def main() -> None:
         print(f"warning: these steps have no row: {', '.join(sorted(lacking))}", file=sys.stderr)
 
     bench = Bench(options.shared, options.scratch)
+    os.environ.setdefault("SENONE_CACHE", str(bench.root / "cache"))
     if options.kaldi:
         _use_scripts(bench.root, options.kaldi)
     material.make_all(bench)

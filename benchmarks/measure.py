@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
 
-_SLOW_BLAS_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Cost:
 
 def measure(command: str, folder: Path, cores: int = 1, first_core: int = 0, variables: Mapping[str, str] = {}) -> Cost:
     """A shell command's whole cost, start-up included. `variables` are set in its shell, and not exported."""
-    environment = {name: value for name, value in os.environ.items() if name not in _SLOW_BLAS_SETTINGS}
+    environment = {name: value for name, value in os.environ.items() if name not in _SLOW_SETTINGS}
     environment |= {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LC_ALL": "C.UTF-8"}
     allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[first_core : first_core + cores]))
     script = "".join(f"{name}={shlex.quote(value)}; " for name, value in variables.items()) + command

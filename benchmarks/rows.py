@@ -53,12 +53,22 @@ _SMALL_DECODING = (
     f"--acoustic-scale=1 --beam=15 --max-active=7000 --lattice-beam=0.1 {CHAIN}/final.mdl "
     "exp/chain_tree/graph/HCLG.fst ark:$data/spk2utt scp:$data/wav.scp ark:/dev/null"
 )
+_LARGE_DECODING = (
+    f"mkdir $out/decode; cd {_LARGE}; online2-wav-nnet3-latgen-faster --config=conf/online.conf "
+    "--config=conf/model.conf am/final.mdl graph/HCLG.fst ark:$data/spk2utt scp:$data/wav.scp "
+    "'ark:|lattice-scale --acoustic-scale=10 ark:- ark:- | gzip -c >'$out/decode/lat.1.gz"
+)
+_SMALL_CONFIDENCES = (
+    _SMALL_DECODING.replace("beam=0.1", "beam=6").replace("/dev/null", "- ")
+    + f"| lattice-align-words data/lang/phones/word_boundary.int {CHAIN}/final.mdl ark:- ark:- "
+    "| lattice-to-ctm-conf --decode-mbr=false ark:- -"
+)
 _FMLLR_ALIGNMENT = (
     "steps/make_mfcc.sh --nj 1 $data; steps/compute_cmvn_stats.sh $data; "
     "steps/align_fmllr.sh --nj 1 $data data/lang exp/tri3 $out/ali; steps/get_train_ctm.sh $data data/lang $out/ali"
 )
 _WITH_GMM = "cp -r $in/tri3 $out/am"
-_WITH_NETWORK = "cp -r $in/am $out; mv $out/am/decode $out/am/first"
+_WITH_NETWORK = "cp -r $in/am $out; mv $out/am/decode $out/am/first; echo --norm-means=false > $out/am/cmvn_opts"
 _LATTICE_DECODING = f"{STORED} --lattice-beam 6 --online-ivector-dir $in/ivectors {_GRAPH} $data $out/am/decode"
 _RESCORING = "--skip-scoring true in/libri5/lang in/lms/{} $data $out/am/first $out/am/decode"
 _EGS = "--num-jobs-nnet 1 --num-utts-subset 10"
@@ -119,9 +129,7 @@ MAIN_PATHS = [
     Row(
         "audio_to_words",
         f"senone transcribe $data --model {_LARGE} --lattices $out/decode",
-        f"mkdir $out/decode; cd {_LARGE}; online2-wav-nnet3-latgen-faster --config=conf/online.conf "
-        "--config=conf/model.conf am/final.mdl graph/HCLG.fst ark:$data/spk2utt scp:$data/wav.scp "
-        "'ark:|lattice-scale --acoustic-scale=10 ark:- ark:- | gzip -c >'$out/decode/lat.1.gz",
+        _LARGE_DECODING,
         "dev7",
         "dev1",
         target=3,
@@ -169,7 +177,7 @@ COMMANDS = [
     ),
     Row("align", "senone align $data --out $out/new --format ctm", _FMLLR_ALIGNMENT, "1h", data="audio"),
     Row("transcribe", "senone transcribe $data", None, "dev7", "dev1"),
-    Row("serve", f"{PEER} serve {_SMALL} $data/wav.scp", _SMALL_DECODING, "15min"),
+    Row("serve", f"{PEER} serve {_SMALL} $data/wav.scp", _SMALL_CONFIDENCES, "15min"),
     Row(
         "train",
         f"senone train $data --recipe gmm --lexicon {AN4}/an4.dic --lm {AN4}/an4.lm --out $out/model",
@@ -183,7 +191,8 @@ COMMANDS = [
 PYTHON = [
     Row("import senone", "python -c 'import senone'", None, None),
     Row("Model.transcribe", f"{PEER} transcribe {_SMALL} $data/wav.scp", _SMALL_DECODING, "15min"),
-    Row("Model.stream", f"{PEER} stream {_SMALL} $data/wav.scp", _SMALL_DECODING, "15min"),
+    Row("Model.stream", f"{PEER} stream {_SMALL} $data/wav.scp", _SMALL_CONFIDENCES, "15min"),
+    Row("Model.stream (large)", f"{PEER} stream {_LARGE} {_GRAPH} $data/wav.scp", _LARGE_DECODING, "dev7", "dev1"),
     Row("Model.align", f"{PEER} align $data", _FMLLR_ALIGNMENT, "1h", data="audio"),
     Row(
         "senone.vosk",
@@ -272,9 +281,9 @@ STEPS = [
     ),
     step(
         "steps/online/nnet2/train_ivector_extractor.sh",
-        "--nj 1 --num-threads 1 --num-processes 1 --num-iters 2 $data $in/ubm $out/extractor",
+        "--nj 1 --num-threads 1 --num-processes 1 --num-iters 2 $data in/1h/ubm $out/extractor",
         "1h",
-        "2min",
+        "15min",
         data="hires",
     ),
     step("steps/online/nnet2/extract_ivectors_online.sh", f"--nj 1 $data {EXTRACTOR} $out/new", "1h", data="hires"),
@@ -341,9 +350,12 @@ STEPS = [
         target=2,
         check=_ACCURACY,
     ),
-    step(
-        "steps/lmrescore_const_arpa.sh",
-        _RESCORING.format("big"),
+    Row(  # the script gives `fstproject` an option that today's OpenFst lacks, so these are its programs
+        "steps lmrescore_const_arpa",
+        f"senone steps lmrescore_const_arpa {_RESCORING.format('big')}",
+        'mkdir $out/am/decode; lattice-lmrescore --lm-scale=-1 "ark:gunzip -c $out/am/first/lat.1.gz|" '
+        "'fstproject --project_type=output in/libri5/lang/G.fst|' ark:- "
+        '| lattice-lmrescore-const-arpa ark:- in/lms/big/G.carpa "ark:|gzip -c >$out/am/decode/lat.1.gz"',
         "dev13",
         "dev1",
         before=_WITH_NETWORK,
