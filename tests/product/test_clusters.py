@@ -16,7 +16,7 @@ from senone.cluster.command import Command
 from senone.errors import SenoneError
 from senone.runtime import workers
 
-pytest.importorskip("dask_jobqueue")
+pytest.importorskip("distributed")
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +152,7 @@ def test_ctrl_c_cancels_the_jobs(slurm, speech, tmp_path):
     wait_for((tmp_path / "model/work/mono").exists)
     assert len(jobs(slurm)) == 1
     run.send_signal(signal.SIGINT)
-    assert (message := run.communicate(timeout=10)[1]).endswith("interrupted\n"), message
+    assert (run.communicate(timeout=10)[1].splitlines()[-1], run.returncode) == ("interrupted", 130)
     assert not jobs(slurm)
 
 

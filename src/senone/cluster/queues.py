@@ -7,16 +7,17 @@ import getpass
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import dask
-from dask_jobqueue import SGECluster, SLURMCluster
 from distributed import Client, Security, Status
 
 from senone.cluster.command import GRID_ENGINE, SLURM, Command
@@ -28,8 +29,18 @@ from senone.runtime.workers import Item, Result
 IDLE_SECONDS = 120
 _LEAST_SECONDS_BETWEEN_QUERIES, _MOST_SECONDS_BETWEEN_QUERIES = 2.0, 30.0
 _MOST_FAILED_STARTS = 3
-_SYSTEMS = {SLURM: (SLURMCluster, "squeue --noheader --format=%i --user"), GRID_ENGINE: (SGECluster, "qstat -u")}
+_SYSTEMS = {SLURM: ("SLURMCluster", "squeue --noheader --format=%i --user"), GRID_ENGINE: ("SGECluster", "qstat -u")}
 _NO_HTTP = "127.0.0.1:0"  # Dask always opens a port for its dashboard
+
+
+def _jobqueue() -> ModuleType:
+    """Its import would make Ctrl-C end the process as a success."""
+    handler = signal.getsignal(signal.SIGINT)
+    import dask_jobqueue
+
+    if signal.getsignal(signal.SIGINT) != handler:
+        signal.signal(signal.SIGINT, handler)
+    return dask_jobqueue
 
 
 def _security(folder: Path) -> Security:
@@ -63,12 +74,13 @@ def _job_class(base: Any, submission: list[str], folder: Path) -> type:
 
 class QueueCluster(DaskCluster):
     def __init__(self, command: Command, num_jobs: int, threads: int, folder: Path):
-        (kind, self._listing), submission = _SYSTEMS[command.script], command.submission()
+        (name, self._listing), submission = _SYSTEMS[command.script], command.submission()
+        kind = getattr(_jobqueue(), name)
         if not shutil.which(submission[0]):
             raise SenoneError(f"--cmd {command.script} needs {submission[0]}, which is not on the PATH")
         prologue, arguments, scheduling = (
-            dask.config.get(f"jobqueue.{kind.job_cls.config_name}.{name}")
-            for name in ("job-script-prologue", "worker-extra-args", "scheduler-options")
+            dask.config.get(f"jobqueue.{kind.job_cls.config_name}.{key}")
+            for key in ("job-script-prologue", "worker-extra-args", "scheduler-options")
         )
         self._jobs = kind(
             job_cls=_job_class(kind.job_cls, submission, folder),

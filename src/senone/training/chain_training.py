@@ -45,6 +45,7 @@ def initial_network(config: Xconfig, examples: ChainExamples, num_pdfs: int, wor
 class ChainTraining:
     """`keeps` says which iterations' models to leave in the folder, as `N.mdl`."""
 
+    @torch_on_one_thread()
     def __init__(
         self,
         model: NetworkModel,
