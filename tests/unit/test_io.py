@@ -64,8 +64,9 @@ def test_tables_by_offset_range_gzip_and_pipe(tmp_path, binary):
 
 
 def test_text_alignments_may_be_empty(tmp_path):
-    entries = read_ark(write(tmp_path / "ali", "a 1 2\nb\nc \nd 3"), Reader.table_integers)
-    assert [(key, ids.tolist()) for key, ids in entries] == [("a", [1, 2]), ("b", []), ("c", []), ("d", [3])]
+    path = write(tmp_path / "ali", "a 1 2\nb\nc \nd 3")
+    for entries in (read_ark(path, Reader.table_integers), Table.from_ark(path, Reader.table_integers).items()):
+        assert [(key, ids.tolist()) for key, ids in entries] == [("a", [1, 2]), ("b", []), ("c", []), ("d", [3])]
 
 
 def test_a_huge_claimed_size_is_refused_unread():

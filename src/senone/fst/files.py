@@ -10,7 +10,7 @@ from senone.fst.fst import ARC, Fst, from_columns, from_edges
 from senone.fst.louds import parse_ngrams
 from senone.io.files import open_output
 from senone.io.kaldi import Reader, Writer
-from senone.io.tables import unshared_contents
+from senone.io.mapping import mapped
 from senone.runtime.jit import kernel
 
 MAGIC = struct.pack("<i", 2125659606)
@@ -87,7 +87,7 @@ class Reach(NamedTuple):
 
 def read_fst(path: Path, words: dict[str, int] | None = None) -> Fst:
     """`words` gets the output symbols, if the file has them."""
-    return Reader(unshared_contents(path), path).parse(lambda reader: parse_fst(reader, words))
+    return Reader(mapped(path), path).parse(lambda reader: parse_fst(reader, words))
 
 
 def read_look_ahead_fst(path: Path) -> tuple[Fst, Reach]:
@@ -97,7 +97,7 @@ def read_look_ahead_fst(path: Path) -> tuple[Fst, Reach]:
         fst = _parse_body(reader, header)
         return fst, _parse_reach(reader, fst.num_states)
 
-    return Reader(unshared_contents(path), path).parse(parse)
+    return Reader(mapped(path), path).parse(parse)
 
 
 def parse_fst(reader: Reader, words: dict[str, int] | None = None) -> Fst:

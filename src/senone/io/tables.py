@@ -1,26 +1,22 @@
 """Kaldi's tables: archives of `key object` (ark) and lists of `key location` (scp)."""
 
-import mmap
-import os
 import re
-import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from senone.errors import SenoneError
-from senone.io.files import StrPath, open_output, read_bytes
-from senone.io.kaldi import Buffer, Reader, Writer
+from senone.io.files import open_output
+from senone.io.kaldi import Reader, Writer
+from senone.io.mapping import kept_mapped, let_go
 from senone.io.spool import limited, printed_by
 from senone.io.text import read_keyed, write_lines
 
 T = TypeVar("T")
 
-_ENTRIES_HELD = 128
 _BOUNDS = r"\d{0,18}:\d{0,18}"
 _LOCATION = re.compile(
     rf"(?P<source>.+?)(?::(?P<offset>\d{{1,18}}))?(?:\[(?P<ranges>(?:{_BOUNDS})?(?:,{_BOUNDS})?)\])?"
@@ -55,8 +51,8 @@ class Location(NamedTuple):
         return printed_by(self.source[:-1])
 
     def open(self) -> Reader:
-        data = b"".join(limited(self.printed())) if self.is_pipe else contents(self.source)
-        _let_go(data)
+        data = b"".join(limited(self.printed())) if self.is_pipe else kept_mapped(self.source)
+        let_go(data)
         return Reader(data, self.source, self.offset)
 
     def cut(self, matrix: np.ndarray) -> np.ndarray:
@@ -70,40 +66,6 @@ class Location(NamedTuple):
                 raise SenoneError(f"range [{self.ranges}] is outside a matrix of {matrix.shape}", self.source)
             parts.append(slice(start, end))
         return np.ascontiguousarray(matrix[tuple(parts)])
-
-
-class _Mapped(mmap.mmap):
-    entries_read = 0
-
-
-def _let_go(data: Buffer) -> None:
-    """Called for each entry. Pages that have been read count as the process's memory until it lets go of them."""
-    if isinstance(data, _Mapped) and hasattr(data, "madvise"):
-        data.entries_read += 1
-        if data.entries_read % _ENTRIES_HELD == 0:
-            data.madvise(mmap.MADV_DONTNEED)
-
-
-def contents(path: StrPath) -> Buffer:
-    """A file's bytes, memory-mapped where it is a plain file."""
-    with suppress(OSError):
-        status = os.stat(path)  # noqa: PTH116 (a table asks for each entry, and a Path takes longer than the entry)
-        if stat.S_ISREG(status.st_mode):
-            return _contents(os.fspath(path), status.st_ino, status.st_mtime_ns, status.st_size)
-    return read_bytes(Path(path))
-
-
-@lru_cache(maxsize=32)
-def _contents(name: str, inode: int, modified: int, size: int) -> Buffer:
-    return unshared_contents(Path(name))
-
-
-def unshared_contents(path: Path) -> Buffer:
-    """As `contents`, for a file that is read once: its pages stop counting as memory when the buffer goes."""
-    if path.suffix in (".gz", ".xz") or not path.is_file() or not path.stat().st_size:
-        return read_bytes(path)
-    with path.open("rb") as stream:
-        return _Mapped(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 class Table(Mapping[str, T], Generic[T]):
@@ -126,12 +88,8 @@ class Table(Mapping[str, T], Generic[T]):
         cls, path: Path, parser: Callable[[Reader], T], skip: Callable[[Reader], object] | None = None
     ) -> "Table[T]":
         """`skip`, if given, is a quicker way past an object than `parser`."""
-        reader, locations = Reader(contents(path), path), {}
-        while not reader.at_end():
-            key = reader.token()
-            locations[key] = Location(str(path), reader.position)
-            reader.parse(skip or parser)
-            _let_go(reader.data)
+        entries = _entries(Reader(kept_mapped(path), path), skip or parser)
+        locations = {key: Location(str(path), offset) for key, offset, _ in entries}
         return cls(locations, parser)
 
     def __getitem__(self, key: str) -> T:
@@ -158,13 +116,20 @@ class Table(Mapping[str, T], Generic[T]):
 
 def read_ark(source: Path | str, parser: Callable[[Reader], T]) -> Iterator[tuple[str, T]]:
     """Each entry of an archive: a file, or a string that ends in `|` for a command that prints one."""
-    reader = Location(source).open() if isinstance(source, str) else Reader(contents(source), source)
+    reader = Location(source).open() if isinstance(source, str) else Reader(kept_mapped(source), source)
+    for key, _, value in _entries(reader, parser):
+        yield key, value
+
+
+def _entries(reader: Reader, parser: Callable[[Reader], T]) -> Iterator[tuple[str, int, T]]:
+    """Each key, where its object begins, and that object."""
     while not reader.at_end():
         key = reader.token()
         if reader.data[reader.position - 1 : reader.position] == b"\n":
             reader.position -= 1  # the line's end belongs to a text object
-        yield key, reader.parse(parser)
-        _let_go(reader.data)
+        offset = reader.position
+        yield key, offset, reader.parse(parser)
+        let_go(reader.data)
 
 
 @contextmanager

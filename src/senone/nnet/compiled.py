@@ -8,7 +8,7 @@ from senone.hmm.transitions import TransitionModel
 from senone.io.cache import cached
 from senone.io.files import digest
 from senone.io.kaldi import Reader, read_object
-from senone.io.tables import unshared_contents
+from senone.io.mapping import mapped
 from senone.nnet.files import NetworkModel
 from senone.nnet.inference import CompiledNetwork
 from senone.nnet.lowering import lower
@@ -17,7 +17,7 @@ from senone.nnet.plan import Plan, make_plan
 
 class NetworkFile:
     def __init__(self, path: Path):
-        self.path, reader = path, Reader(unshared_contents(path), path)
+        self.path, reader = path, Reader(mapped(path), path)
         self.transitions, follower = reader.parse(lambda reader: (TransitionModel.read(reader), reader.peek()))
         self.nnet2 = follower == "<Nnet>"
         self.is_network = follower in ("<Nnet>", "<Nnet3>")

@@ -12,7 +12,7 @@ import numpy as np
 from senone.errors import SenoneError
 from senone.io import compressed
 from senone.io.kaldi import Reader, Writer
-from senone.io.tables import unshared_contents
+from senone.io.mapping import mapped
 from senone.runtime.jit import kernel
 
 _KEY_DIGITS = 10
@@ -64,7 +64,7 @@ class ExampleArchive:
     """A memory-mapped archive, ours or Kaldi's, whose examples are decoded as they are asked for."""
 
     def __init__(self, path: Path):
-        reader = Reader(unshared_contents(path), path)
+        reader = Reader(mapped(path), path)
         reader.check(not reader.at_end(), "holds no examples")
         reader.token()
         self._origin = reader.position

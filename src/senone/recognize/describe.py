@@ -14,7 +14,8 @@ from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
 from senone.io.audio import SUFFIXES, AudioSource
 from senone.io.kaldi import Reader
-from senone.io.tables import contents, read_ark
+from senone.io.mapping import mapped
+from senone.io.tables import read_ark
 from senone.lang.ngram import NgramModel
 from senone.lang.symbols import SymbolTable, is_disambiguation
 from senone.lattice.files import parse_lattice
@@ -39,7 +40,7 @@ def describe(path: Path) -> Facts:
     if {".arpa", ".lm"} & set(path.suffixes):
         orders = NgramModel.read(path).orders
         return {"type": "ARPA language model"} | {f"{n}-grams": len(order.words) for n, order in enumerate(orders, 1)}
-    return Reader(contents(path), path).parse(lambda reader: _object(reader, path))
+    return Reader(mapped(path), path).parse(lambda reader: _object(reader, path))
 
 
 def _object(reader: Reader, path: Path) -> Facts:
@@ -150,7 +151,7 @@ def _symbols(folder: Path) -> Facts:
     }
     if (path := folder / "Gr.fst").exists():
         inside: dict[str, int] = {}
-        Reader(contents(path), path).parse(lambda reader: Header.read(reader, inside))
+        Reader(mapped(path), path).parse(lambda reader: Header.read(reader, inside))
         tables |= {"words": SymbolTable(inside)} if inside else {}
     special = ("<eps>", "<s>", "</s>")
     return {
