@@ -7,7 +7,7 @@ from senone.errors import SenoneError
 from senone.gmm.front_end import FrontEnd
 from senone.gmm.mixtures import Mixtures
 from senone.hmm.transitions import TransitionModel
-from senone.hmm.tree import Tree
+from senone.hmm.tree import Tree, read_tree
 from senone.io.kaldi import Reader, read_object, write_object
 
 
@@ -29,9 +29,7 @@ class GmmModel:
     @classmethod
     def read(cls, folder: Path, name: str = "final.mdl") -> "GmmModel":
         transitions, mixtures = read_object(folder / name, parse_gmm_model)
-        tree = read_object(folder / "tree", Tree.read)
-        if tree.num_pdfs != mixtures.num_pdfs:
-            raise SenoneError(f"has {tree.num_pdfs} pdfs, but {name} has {mixtures.num_pdfs}", folder / "tree")
+        tree = read_tree(folder, mixtures.num_pdfs, name)
         first_pass = (folder / name).with_suffix(".alimdl")
         unadapted = read_object(first_pass, parse_gmm_model)[1] if first_pass.exists() else None
         if unadapted and unadapted.num_pdfs != mixtures.num_pdfs:

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from senone.errors import SenoneError
 from senone.fst.files import write_fst
 from senone.fst.fst import Fst
 from senone.graph.hclg import decoding_graph
 from senone.graph.lang import Lang
 from senone.graph.memory import check_memory
 from senone.hmm.transitions import TransitionModel
-from senone.hmm.tree import Tree
+from senone.hmm.tree import Tree, read_tree
 from senone.io.files import copy, require_files
 from senone.io.kaldi import read_object
 from senone.io.text import write_lines
@@ -30,14 +29,7 @@ _WANTED = (
 def read_hmms(folder: Path) -> tuple[Tree, TransitionModel]:
     """All that a graph takes from an acoustic model: `tree`, and the transitions of `final.mdl`."""
     model = read_object(folder / "final.mdl", TransitionModel.read)
-    return read_tree(folder, model), model
-
-
-def read_tree(folder: Path, model: TransitionModel) -> Tree:
-    tree = read_object(folder / "tree", Tree.read)
-    if tree.num_pdfs != model.num_pdfs:
-        raise SenoneError(f"has {tree.num_pdfs} pdfs, but final.mdl has {model.num_pdfs}", folder / "tree")
-    return tree
+    return read_tree(folder, model.num_pdfs), model
 
 
 def write_graph(

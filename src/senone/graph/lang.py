@@ -17,14 +17,8 @@ from senone.lang.dictionary import WITH_PAUSES
 from senone.lang.g2p import FILE_NAME, G2p, Phones
 from senone.lang.guessed_lexicon import GuessedLexicon
 from senone.lang.lexicon import Pauses, Pronunciation
-from senone.lang.symbols import BACKOFF, EPSILON, SymbolTable, is_reserved
+from senone.lang.symbols import BACKOFF, EPSILON, SymbolTable, is_reserved, without_position
 from senone.lang.vocabulary import Vocabulary
-
-POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
-
-
-def without_position(phone: str) -> str:
-    return phone[:-2] if phone[-2:] in POSITIONS else phone
 
 
 class _NoWords(Exception):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from senone import __version__
-from senone.graph.lang import Lang, without_position
+from senone.graph.lang import Lang
 from senone.io.cache import cached_folder
 from senone.io.files import copy, digest
 from senone.io.kaldi import Reader, read_object
@@ -13,7 +13,7 @@ from senone.lang.dictionary import Dictionary, read_sentence_pauses
 from senone.lang.lexicon import Pronunciation
 from senone.lang.ngram import NgramModel
 from senone.lang.ngram_trie import NgramTrie
-from senone.lang.symbols import SENTENCE_END, SENTENCE_START
+from senone.lang.symbols import SENTENCE_END, SENTENCE_START, without_position
 from senone.runtime.progress import log, progress
 
 LM = "graph/lm.xz"

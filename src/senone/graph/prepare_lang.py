@@ -7,14 +7,14 @@ from pydantic import Field
 
 from senone.errors import SenoneError, some
 from senone.fst.files import write_fst
-from senone.graph.lang import POSITIONS, Lang, without_position
+from senone.graph.lang import Lang
 from senone.graph.lexicon import disambiguate, lexicon_fst, lexicon_fst_with_pauses
 from senone.hmm.topology import MOST_PHONES, Topology, left_to_right, silence_hmm
 from senone.io.kaldi import write_object
 from senone.io.text import write_lines
 from senone.lang.dictionary import Dictionary
 from senone.lang.lexicon import Pronunciation
-from senone.lang.symbols import BACKOFF, EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable
+from senone.lang.symbols import BACKOFF, EPSILON, POSITIONS, SENTENCE_END, SENTENCE_START, SymbolTable, without_position
 from senone.options import Options
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from senone.errors import SenoneError
 from senone.hmm.topology import MOST_PHONES
-from senone.io.kaldi import Reader, Writer
+from senone.io.kaldi import Reader, Writer, read_object
 from senone.runtime.jit import lean_helper, lean_kernel
 
 PDF_CLASS = -1
@@ -142,6 +144,14 @@ class Tree:
         out.token("ContextDependency").integer(self.width).integer(self.centre).token("ToPdf")
         write_node(self.root)
         out.token("EndContextDependency")
+
+
+def read_tree(folder: Path, num_pdfs: int, model_name: str = "final.mdl") -> Tree:
+    """The `tree` beside a model that has `num_pdfs`."""
+    tree = read_object(folder / "tree", Tree.read)
+    if tree.num_pdfs != num_pdfs:
+        raise SenoneError(f"has {tree.num_pdfs} pdfs, but {model_name} has {num_pdfs}", folder / "tree")
+    return tree
 
 
 @lean_helper

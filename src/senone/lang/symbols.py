@@ -10,6 +10,12 @@ from senone.io.text import read_lines, write_lines
 EPSILON = "<eps>"
 SENTENCE_START, SENTENCE_END = "<s>", "</s>"
 BACKOFF = "#0"
+POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
+"""The marks that end a phone's name, and the place in a word that each stands for."""
+
+
+def without_position(phone: str) -> str:
+    return phone[:-2] if phone[-2:] in POSITIONS else phone
 
 
 def is_disambiguation(symbol: str) -> bool:

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from senone.errors import SenoneError
 from senone.io.text import read_integers, read_lines
-from senone.lang.symbols import SymbolTable
-
-_BY_SUFFIX = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
+from senone.lang.symbols import POSITIONS, SymbolTable, without_position
 
 
 class WordBoundaries:
@@ -17,7 +15,7 @@ class WordBoundaries:
     def __init__(self, folder: Path):
         self._lexicon = folder / "phones" / "align_lexicon.int"
         self.names = SymbolTable.read(folder / "phones.txt").symbols if (folder / "phones.txt").exists() else {}
-        self.positions = {phone: _BY_SUFFIX[name[-2:]] for phone, name in self.names.items() if name[-2:] in _BY_SUFFIX}
+        self.positions = {phone: POSITIONS[name[-2:]] for phone, name in self.names.items() if name[-2:] in POSITIONS}
         for path in (folder / "word_boundary.int", folder / "phones" / "word_boundary.int"):
             for number, line in read_lines(path) if path.exists() else ():
                 phone, _, position = line.partition(" ")
@@ -27,8 +25,7 @@ class WordBoundaries:
 
     def name(self, phone: int) -> str:
         """Without the mark of its position. Its number serves where the folder has no `phones.txt`."""
-        name = self.names.get(phone, str(phone))
-        return name[:-2] if name[-2:] in _BY_SUFFIX else name
+        return without_position(self.names.get(phone, str(phone)))
 
     def spans(self, phones: Sequence[int], words: Sequence[int]) -> list[range] | None:
         """Each word's indices in `phones`, or None if the folder does not say."""

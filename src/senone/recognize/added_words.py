@@ -9,13 +9,20 @@ from pathlib import Path
 from senone.errors import SenoneError, some
 from senone.fst.files import read_fst
 from senone.graph.hclg import decoding_graph, usual_self_loop_scale
-from senone.graph.lang import without_position
 from senone.graph.memory import check_memory
 from senone.graph.new_words import NO_BACKOFF, Spelling, grammar_with, lexicon_with
 from senone.io.text import read_lines, split_words
 from senone.lang.lexicon import Pronunciation, without_variant
 from senone.lang.phone_matching import in_phones
-from senone.lang.symbols import EPSILON, SENTENCE_END, SENTENCE_START, SymbolTable, check_same_words, is_disambiguation
+from senone.lang.symbols import (
+    EPSILON,
+    SENTENCE_END,
+    SENTENCE_START,
+    SymbolTable,
+    check_same_words,
+    is_disambiguation,
+    without_position,
+)
 from senone.lang.vocabulary import Vocabulary
 from senone.recognize.decoding_graph import DecodingGraph
 from senone.recognize.layout import Layout

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from senone.errors import SenoneError
-from senone.graph.folder import read_tree
 from senone.graph.lang import Lang
 from senone.graph.prepare_lang import with_positions
-from senone.hmm.tree import Tree
+from senone.hmm.tree import Tree, read_tree
 from senone.lang.lexicon import Pronunciation
 from senone.recognize.parts import Parts
 
@@ -35,7 +34,7 @@ class Pronouncer:
             raise SenoneError(
                 "has no decision tree (`tree`, beside final.mdl), which new words need", self._layout.folder
             )
-        return read_tree(self._layout.am, self.transitions)
+        return read_tree(self._layout.am, self.transitions.num_pdfs)
 
     @cached_property
     def lang(self) -> Lang:

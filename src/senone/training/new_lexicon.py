@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from senone.errors import SenoneError
-from senone.graph.lang import Lang, without_position
+from senone.graph.lang import Lang
 from senone.graph.prepare_lang import LangOptions, prepare_lang
 from senone.hmm.topology import Topology
 from senone.io.files import copy
@@ -16,7 +16,7 @@ from senone.lang.dictionary import SILENCE_NAMES, UNKNOWN, Dictionary, read_sent
 from senone.lang.lexicon import Pauses, Pronunciation, read_lexicon, usual_pauses
 from senone.lang.new_words import Guesser, read_guesses
 from senone.lang.phone_matching import in_phones
-from senone.lang.symbols import SymbolTable
+from senone.lang.symbols import SymbolTable, without_position
 from senone.recognize.layout import Layout
 
 _UNKNOWN_NAMES = (UNKNOWN, "[unk]")

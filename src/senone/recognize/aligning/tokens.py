@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from senone.errors import SenoneError
-from senone.graph.lang import Lang, without_position
+from senone.graph.lang import Lang
 from senone.graph.lexicon import pause_cost
 from senone.lang.lexicon import Pauses, Pronunciation
 from senone.lang.spoken import is_marker
-from senone.lang.symbols import SymbolTable
+from senone.lang.symbols import SymbolTable, without_position
 from senone.lang.vocabulary import Vocabulary
 
 _REMEMBERED_WORDS = 1 << 16
