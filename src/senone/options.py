@@ -13,7 +13,7 @@ from senone.io.text import MEGABYTE, read_lines, write_lines
 LARGEST_CONFIG = MEGABYTE
 
 _COMMENT = re.compile(r"(?<!\S)#.*")
-_SETTING = re.compile(r"(?:--)?(?P<name>[\w.][\w.-]*+)(?:(?:\s*+=\s*+|\s++)(?P<value>.*?))?;?")
+_SETTING = re.compile(r"(?:--)?(?P<name>[\w.][\w.-]*+)(?:(?:\s*+=\s*+|\s++)(?P<value>.*?)|#.*)?;?")
 
 
 class Setting(NamedTuple):
@@ -79,12 +79,15 @@ class Options(BaseModel):
         try:
             return cls(**{name: v.value if isinstance(v, Setting) else v for name, v in values.items()})
         except ValidationError as error:
-            source = next(iter(values.values()), None)
-            fault = error.errors()[0]["loc"]
-            place = values.get(str(fault[0]), source) if fault else source
-            if isinstance(place, Setting):
-                raise SenoneError(explain(error), place.path, place.line if fault else None) from None
-            raise SenoneError(explain(error)) from None
+            location = error.errors()[0]["loc"]
+            name = str(location[0]) if location else ""
+            place = values.get(name, next(iter(values.values()), None))
+            if not isinstance(place, Setting):
+                raise SenoneError(explain(error)) from None
+            # To Kaldi any `#` starts a comment. Here one that is glued to a value may be part of it, as in a path.
+            if name in values and place.path and "#" in place.value:
+                return cls.checked({**values, name: place._replace(value=place.value.partition("#")[0])})
+            raise SenoneError(explain(error), place.path, place.line if location else None) from None
 
     @classmethod
     def among(cls, settings: Mapping[str, Any]) -> Self:
