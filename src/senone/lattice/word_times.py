@@ -18,10 +18,10 @@ class WordBoundaries:
         self.positions = {phone: POSITIONS[name[-2:]] for phone, name in self.names.items() if name[-2:] in POSITIONS}
         for path in (folder / "word_boundary.int", folder / "phones" / "word_boundary.int"):
             for number, line in read_lines(path) if path.exists() else ():
-                phone, _, position = line.partition(" ")
-                if not phone.isdigit():
+                phone, *position = line.split()
+                if not phone.isdecimal() or len(position) != 1:
                     raise SenoneError("expected a phone's number and its position", path, number)
-                self.positions[int(phone)] = position.strip()
+                self.positions[int(phone)] = position[0]
 
     def name(self, phone: int) -> str:
         """Without the mark of its position. Its number serves where the folder has no `phones.txt`."""
@@ -44,8 +44,10 @@ class WordBoundaries:
     @cached_property
     def pronunciations(self) -> dict[int, list[list[int]]]:
         table: dict[int, list[list[int]]] = {}
-        for word, _, *phones in read_integers(self._lexicon):
-            table.setdefault(word, []).append(phones)
+        for row in read_integers(self._lexicon):
+            if len(row) < 2:
+                raise SenoneError("expected a word's number twice on each line, and then its phones", self._lexicon)
+            table.setdefault(row[0], []).append(row[2:])
         return table
 
     def _by_lexicon(self, phones: Sequence[int], words: Sequence[int]) -> list[range]:
@@ -64,6 +66,7 @@ class WordBoundaries:
         spans = [range(place[1], len(phones))] * (len(words) - place[0])
         while place != (0, 0):
             before = came_from[place]
-            spans += [range(before[1], place[1])] * (place[0] - before[0])
+            if place[0] > before[0]:
+                spans.append(range(before[1], place[1]))
             place = before
         return spans[::-1]
