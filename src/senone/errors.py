@@ -1,6 +1,7 @@
 """Errors that the user can act on. The command line prints them as one message."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from os import PathLike
 
@@ -24,6 +25,15 @@ OnFault = Callable[[SenoneError], None]
 
 def stop(fault: SenoneError) -> None:
     raise fault from None
+
+
+@contextmanager
+def blaming(path: str | PathLike[str] | None) -> Iterator[None]:
+    """Name `path` in the errors of code that does not know where its input came from."""
+    try:
+        yield
+    except SenoneError as error:
+        raise SenoneError(str(error), path) from None
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

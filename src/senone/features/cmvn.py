@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from senone.errors import SenoneError
+from senone.io.files import StrPath
 from senone.options import Options
 from senone.runtime.jit import kernel
 
@@ -32,9 +33,11 @@ def cmvn_stats(frames: np.ndarray) -> np.ndarray:
     return stats
 
 
-def check_stats(stats: np.ndarray, dim: int) -> None:
-    if stats.shape != (2, dim + 1) or not stats[0, -1] > 0:
-        raise SenoneError(f"CMVN statistics of shape {stats.shape} don't fit features of dimension {dim}")
+def check_stats(stats: np.ndarray, dim: int, path: StrPath | None = None) -> None:
+    if stats.shape != (2, dim + 1):
+        raise SenoneError(f"CMVN statistics of shape {stats.shape} don't fit features of dimension {dim}", path)
+    if not stats[0, -1] > 0:
+        raise SenoneError("the CMVN statistics count no frames", path)
 
 
 class Cmvn:
@@ -42,7 +45,7 @@ class Cmvn:
 
     def __init__(self, stats: np.ndarray, options: CmvnOptions):
         mean, square = stats[:, :-1] / stats[0, -1]
-        self._mean = (mean * options.norm_means).astype(np.float32)
+        self._mean = (mean if options.norm_means else np.zeros_like(mean)).astype(np.float32)
         self._scale = None
         if options.norm_vars:
             self._scale = (np.maximum(square - mean**2, _VARIANCE_FLOOR) ** -0.5).astype(np.float32)

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from senone.errors import blaming
 from senone.features.cmvn import Cmvn, CmvnOptions, check_stats
 from senone.features.context import DeltaOptions, Deltas, Splice, SpliceOptions, Transform
 from senone.features.stream import run
@@ -26,9 +27,10 @@ class FrontEnd:
     splice: SpliceOptions = field(default_factory=SpliceOptions)
     matrix: np.ndarray | None = None
     """With one, frames are spliced and transformed. Without, they get deltas."""
+    matrix_file: Path | None = None
 
     def normalise(self, raw: np.ndarray, stats: np.ndarray) -> np.ndarray:
-        check_stats(stats, raw.shape[1])
+        check_stats(stats, raw.shape[1], "cmvn.scp")  # those that were not stored always fit
         return Cmvn(stats, self.cmvn).push(raw)
 
     def spliced(self, raw: np.ndarray, stats: np.ndarray) -> np.ndarray:
@@ -39,7 +41,8 @@ class FrontEnd:
         if self.matrix is None:
             return run(Deltas(raw.shape[1], self.deltas), self.normalise(raw, stats))
         spliced = self.spliced(raw, stats)
-        return Transform(spliced.shape[1], self.matrix).push(spliced)
+        with blaming(self.matrix_file):
+            return Transform(spliced.shape[1], self.matrix).push(spliced)
 
     @classmethod
     def read(cls, folder: Path) -> "FrontEnd":
@@ -48,7 +51,7 @@ class FrontEnd:
 
         matrix = read_matrix(folder / "final.mat") if (folder / "final.mat").exists() else None
         deltas, splice = options(DeltaOptions, "delta_opts"), options(SpliceOptions, "splice_opts")
-        return cls(options(CmvnOptions, "cmvn_opts"), deltas, splice, matrix)
+        return cls(options(CmvnOptions, "cmvn_opts"), deltas, splice, matrix, folder / "final.mat")
 
     @classmethod
     def for_nnet2(cls, folder: Path, feat_type: str | None, delta_order: int = 0) -> "FrontEnd":

@@ -7,11 +7,10 @@ from senone import __version__
 from senone.graph.lang import Lang
 from senone.io.cache import cached_folder
 from senone.io.files import copy, digest
-from senone.io.kaldi import Reader, read_object
+from senone.io.kaldi import read_object
 from senone.lang import g2p
 from senone.lang.dictionary import Dictionary, read_sentence_pauses
 from senone.lang.lexicon import Pronunciation
-from senone.lang.ngram import NgramModel
 from senone.lang.ngram_trie import NgramTrie
 from senone.lang.symbols import SENTENCE_END, SENTENCE_START, without_position
 from senone.runtime.progress import log, progress
@@ -59,17 +58,18 @@ def unpacked_lang(lang: Lang) -> Path:
 
 
 def unpacked_graph(model: Path) -> Path:
-    def read_lm(reader: Reader, words: list[str]) -> NgramModel:
-        return NgramTrie.read(reader, len(words)).model(words)
-
     def build(folder: Path) -> None:
         from senone.graph.folder import read_hmms, write_graph
         from senone.graph.grammar import grammar_fst
+        from senone.graph.hclg import usual_self_loop_scale
 
         lang, (tree, transitions) = Lang(model / "lang").unpacked, read_hmms(model / "am")
         log.info("building the model's graph, once")
         with progress("building the graph", 0):
-            grammar = grammar_fst(read_object(model / LM, lambda r: read_lm(r, lm_words(lang))), lang.vocabulary, False)
-            write_graph(folder, lang, grammar, tree, transitions, 1 if transitions.topology.has_loop_pdfs else 0.1)
+            words = lm_words(lang)
+            ngrams = read_object(model / LM, lambda reader: NgramTrie.read(reader, len(words)).model(words))
+            grammar = grammar_fst(ngrams, lang.vocabulary, with_unknown=False)
+            del ngrams
+            write_graph(folder, lang, grammar, tree, transitions, usual_self_loop_scale(transitions))
 
     return cached_folder(_key("graph", model / "lang", model / LM, model / "am/tree", model / "am/final.mdl"), build)

@@ -3,7 +3,7 @@
 from functools import cached_property, partial
 from pathlib import Path
 
-from senone.errors import SenoneError
+from senone.errors import SenoneError, blaming
 from senone.hmm.transitions import TransitionModel
 from senone.io.cache import cached
 from senone.io.files import digest
@@ -17,7 +17,8 @@ from senone.nnet.plan import Plan, make_plan
 
 class NetworkFile:
     def __init__(self, path: Path):
-        self.path, reader = path, Reader(mapped(path), path)
+        self.path = path
+        reader = Reader(mapped(path), path)
         self.transitions, follower = reader.parse(lambda reader: (TransitionModel.read(reader), reader.peek()))
         self.nnet2 = follower == "<Nnet>"
         self.is_network = follower in ("<Nnet>", "<Nnet3>")
@@ -35,12 +36,9 @@ class NetworkFile:
     def plan(self, stride: int, extra_left: int = 0, extra_right: int = 0) -> Plan:
         """Its outputs are log-likelihoods, up to a constant for each frame."""
         model = read_object(self.path, NetworkModel.read)
-        try:
-            return make_plan(
-                lower(model.network, probabilities=model.nnet2, priors=model.priors), stride, extra_left, extra_right
-            )
-        except SenoneError as error:
-            raise SenoneError(str(error), self.path) from None
+        with blaming(self.path):
+            program = lower(model.network, probabilities=model.nnet2, priors=model.priors)
+            return make_plan(program, stride, extra_left, extra_right)
 
     def compiled(self, stride: int, extra_left: int = 0, extra_right: int = 0) -> CompiledNetwork:
         request = stride, extra_left, extra_right
@@ -52,11 +50,10 @@ class NetworkFile:
 
         if request not in self._compiled:
             network = CompiledNetwork(partial(cached, f"{self._digest} {request}".encode(), ".onnx", export))
-            if network.layout.output_dim != self.transitions.num_pdfs:
-                sizes = (
-                    f"{network.layout.output_dim} outputs, but its transition model has {self.transitions.num_pdfs} "
-                    "pdfs"
+            outputs, pdfs = network.layout.output_dim, self.transitions.num_pdfs
+            if outputs != pdfs:
+                raise SenoneError(
+                    f"its network has {outputs} outputs, but its transition model has {pdfs} pdfs", self.path
                 )
-                raise SenoneError(f"its network has {sizes}", self.path)
             self._compiled[request] = network
         return self._compiled[request]

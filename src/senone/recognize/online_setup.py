@@ -51,12 +51,6 @@ class OnlineSetup:
     ivectors: IvectorModel | None = None
     silence: SilenceWeighting = field(default_factory=SilenceWeighting)
 
-    def __post_init__(self) -> None:
-        if self.cmvn:
-            check_stats(self.cmvn[0], self.features.dim)
-        if self.ivectors:
-            check_stats(self.ivectors.input.global_stats, self.features.dim)
-
     @property
     def dim(self) -> int:
         return self.features.dim + (self.ivectors.extractor.dim if self.ivectors else 0)
@@ -73,12 +67,24 @@ def resolve(setting: Setting, folder: Path) -> Path:
     raise SenoneError(f"{setting.value} is not in the model's folder: copy it there", setting.path, setting.line)
 
 
-def read_ivector_config(path: Path, folder: Path) -> IvectorModel:
+def _read_stats(path: Path, features: FeatureOptions) -> np.ndarray:
+    stats = read_matrix(path, np.float64)
+    check_stats(stats, features.dim, path)
+    return stats
+
+
+def _read_ivectors(paths: dict[str, Path], options: IvectorOptions, features: FeatureOptions) -> IvectorModel:
+    model = IvectorModel.read(paths, options)
+    check_stats(model.input.global_stats, features.dim, paths["global_cmvn_stats"])
+    return model
+
+
+def _read_ivector_config(path: Path, folder: Path, features: FeatureOptions) -> IvectorModel:
     settings = read_config(path)
     if lacking := [flag(name) for name in FILES if name not in settings]:
         raise SenoneError(f"lacks {', '.join(lacking)}", path)
     paths = {name: resolve(settings.pop(name), folder) for name in FILES}
-    return IvectorModel.read(paths, IvectorOptions.checked(settings))
+    return _read_ivectors(paths, IvectorOptions.checked(settings), features)
 
 
 def is_feature_setting(name: str) -> bool:
@@ -97,12 +103,9 @@ def kaldi_setup(settings: dict[str, Setting], folder: Path) -> OnlineSetup:
     if "cmvn_config" in paths:
         if "global_cmvn_stats" not in paths:
             raise SenoneError("--cmvn-config needs --global-cmvn-stats", settings["cmvn_config"].path)
-        cmvn = (
-            read_matrix(paths["global_cmvn_stats"], np.float64),
-            OnlineCmvnOptions.read(paths["cmvn_config"]),
-        )
+        cmvn = _read_stats(paths["global_cmvn_stats"], features), OnlineCmvnOptions.read(paths["cmvn_config"])
     if "ivector_extraction_config" in paths:
-        ivectors = read_ivector_config(paths["ivector_extraction_config"], folder)
+        ivectors = _read_ivector_config(paths["ivector_extraction_config"], folder, features)
     weighting = {
         name.removeprefix(_WEIGHTING): value for name, value in settings.items() if name.startswith(_WEIGHTING)
     }
@@ -126,11 +129,12 @@ def read_feature_config(*folders: Path) -> FeatureOptions:
 
 def vosk_setup(folder: Path, am: Path, settings: dict[str, Setting]) -> OnlineSetup:
     """Vosk has no config for this: files that are present are used, with settings of its own."""
+    features = read_feature_config(folder, folder / "conf")
     cmvn = ivectors = None
     if (am / "global_cmvn.stats").exists():
-        cmvn = read_matrix(am / "global_cmvn.stats", np.float64), OnlineCmvnOptions()
+        cmvn = _read_stats(am / "global_cmvn.stats", features), OnlineCmvnOptions()
     if (folder / "ivector" / "final.ie").exists():
-        ivectors = IvectorModel.read(paths_in(folder / "ivector"), VOSK_IVECTORS)
+        ivectors = _read_ivectors(paths_in(folder / "ivector"), VOSK_IVECTORS, features)
     phones = settings.get("endpoint.silence_phones", "")
     silence = SilenceWeighting.checked({"silence_phones": phones, "silence_weight": _VOSK_SILENCE_WEIGHT})
-    return OnlineSetup(read_feature_config(folder, folder / "conf"), cmvn, ivectors, silence)
+    return OnlineSetup(features, cmvn, ivectors, silence)
