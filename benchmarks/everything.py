@@ -89,7 +89,7 @@ class Results:
         began, cost = time.time(), self._once(run, core)
         if run.side != "first" and (cost.cpu_seconds < 1 or (run.side == "senone" and _has_compiled_since(began))):
             cost = min(cost, self._once(run, core), key=lambda each: each.cpu_seconds)
-        if not (run.row.check and run.input == run.row.long):
+        if not any(row.check and run.key == Run(row, run.side, row.long or "").key for row in ROWS.values()):
             shutil.rmtree(self.bench.root / run.out)
         with self._lock:
             self.kept[run.key] = [round(value, 3) for value in astuple(cost)[:3]]
@@ -103,7 +103,7 @@ class Results:
 
 
 def _figure(value: float) -> str:
-    return f"{value:.{2 if value < 1 else 1 if value < 20 else 0}f}"
+    return f"{value:.{3 if value < 0.01 else 2 if value < 1 else 1 if value < 100 else 0}f}"
 
 
 def _cells(row: Row, results: Results) -> Iterator[str]:

@@ -13,6 +13,7 @@ from senone.io.text import write_lines
 from senone.lang.lexicon import read_lexicon
 
 SIZES = {
+    "nothing": "none",
     "1s": "1 s",
     "2min": "2 min",
     "15min": "15 min",

@@ -53,6 +53,7 @@ _SMALL_DECODING = (
     f"--acoustic-scale=1 --beam=15 --max-active=7000 --lattice-beam=0.1 {CHAIN}/final.mdl "
     "exp/chain_tree/graph/HCLG.fst ark:$data/spk2utt scp:$data/wav.scp ark:/dev/null"
 )
+_TO_WORDS = f"senone transcribe $data --model {_LARGE} --lattices $out/decode"
 _LARGE_DECODING = (
     f"mkdir $out/decode; cd {_LARGE}; online2-wav-nnet3-latgen-faster --config=conf/online.conf "
     "--config=conf/model.conf am/final.mdl graph/HCLG.fst ark:$data/spk2utt scp:$data/wav.scp "
@@ -128,13 +129,14 @@ MAIN_PATHS = [
     ),
     Row(
         "audio_to_words",
-        f"senone transcribe $data --model {_LARGE} --lattices $out/decode",
+        _TO_WORDS,
         _LARGE_DECODING,
         "dev7",
         "dev1",
         target=3,
         check=_accuracy("decode"),
     ),
+    Row("audio_to_words (vosk)", _TO_WORDS, f"{PEER} vosk {_LARGE} $data/wav.scp", "dev7", "dev1"),
     Row(
         "search",
         f"{PEER} search {_MODEL} {_GRAPH} $in/scores.ark $out/lattices",
@@ -156,7 +158,7 @@ MAIN_PATHS = [
 ]
 
 COMMANDS = [
-    Row("--help", "senone --help", "steps/make_mfcc.sh || true", None),
+    Row("--help", "senone --help", None, None, "nothing"),
     Row("info (model)", "senone info $in/am/final.mdl", "nnet3-am-info $in/am/final.mdl", *_WORDS),
     Row(
         "info (corpus)", "senone info $data", "utils/validate_data_dir.sh $data; utils/data/get_utt2dur.sh $data", "5h"
@@ -189,7 +191,7 @@ COMMANDS = [
 ]
 
 PYTHON = [
-    Row("import senone", "python -c 'import senone'", None, None),
+    Row("import senone", "python -c 'import senone'", None, None, "nothing"),
     Row("Model.transcribe", f"{PEER} transcribe {_SMALL} $data/wav.scp", _SMALL_DECODING, "15min"),
     Row("Model.stream", f"{PEER} stream {_SMALL} $data/wav.scp", _SMALL_CONFIDENCES, "15min"),
     Row("Model.stream (large)", f"{PEER} stream {_LARGE} {_GRAPH} $data/wav.scp", _LARGE_DECODING, "dev7", "dev1"),
@@ -292,12 +294,12 @@ STEPS = [
             f"steps/online/{kind}/prepare_online_decoding.sh",
             f"--mfcc-config {model}/conf/mfcc.conf data/lang {model}/ivector_extractor {model} $out/new",
             None,
-            "an4",
+            "nothing",
         )
         for kind, model in (("nnet2", "exp/nnet2_online"), ("nnet3", CHAIN))
     ),
     step("steps/online/nnet2/align.sh", "--nj 1 $data data/lang exp/nnet2_online $out/ali", "15min"),
-    step("steps/nnet3/chain/gen_topo.py", "$(cat data/lang/phones/{nonsilence,silence}.csl)", None, "an4"),
+    step("steps/nnet3/chain/gen_topo.py", "$(cat data/lang/phones/{nonsilence,silence}.csl)", None, "nothing"),
     step(
         "steps/nnet3/chain/build_tree.sh",
         "--frame-subsampling-factor 3 --context-opts '--context-width=2 --central-position=1' "
@@ -305,7 +307,12 @@ STEPS = [
         "1h",
         "2min",
     ),
-    step("steps/nnet3/xconfig_to_configs.py", "--xconfig-file in/chain/xconfig --config-dir $out/configs", None, "an4"),
+    step(
+        "steps/nnet3/xconfig_to_configs.py",
+        "--xconfig-file in/chain/xconfig --config-dir $out/configs",
+        None,
+        "nothing",
+    ),
     step(
         "steps/nnet3/chain/train.py",
         _CHAIN_SCHEDULE,
