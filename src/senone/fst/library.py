@@ -1,4 +1,4 @@
-"""The program that `algorithms.compact` runs: `library.py FST` changes the file in place."""
+"""The program that `compaction.compact` runs: `library.py FST` changes the file in place."""
 
 import sys
 

@@ -18,7 +18,7 @@ from senone.runtime.jit import helper, kernel
 
 def denominator_graph(phone_lm: Fst, tree: Tree, model: TransitionModel) -> Fst:
     """All that could be said, weighted by the phone LM."""
-    from senone.fst.algorithms import compact
+    from senone.fst.compaction import compact
 
     graph = add_self_loops(expand_phones(phone_lm, tree, model), model.arcs.loop_id, len(phone_lm.arcs))
     ids = graph.arcs["ilabel"]
@@ -34,9 +34,8 @@ def normalization_graph(denominator: Fst, initial: np.ndarray) -> Fst:
     labels, targets = np.divmod(entries, start)
     old = sources, arcs["ilabel"], arcs["olabel"], arcs["weight"], arcs["target"]
     new = np.full(len(entries), start), labels, labels, weights, targets
-    return from_columns(start, np.zeros(start + 1), *map(np.concatenate, zip(old, new, strict=True))).sorted_by(
-        "olabel"
-    )
+    columns = map(np.concatenate, zip(old, new, strict=True))
+    return from_columns(start, np.zeros(start + 1), *columns).sorted_by("olabel")
 
 
 class Supervision(NamedTuple):
@@ -57,9 +56,8 @@ class Supervision(NamedTuple):
         arcs, contexts, followers = phones.in_context(tree.width, tree.centre)
         pdfs = tree.pdfs(contexts, np.tile(np.arange(2, dtype=np.int32), (len(arcs), 1)))
         offsets, listed = np.cumsum([0, *map(len, followers)]), np.concatenate(followers)
-        return cls(
-            *(part.astype(np.int32) for part in (pdfs, phones.arcs[arcs, 3:], offsets, listed, phones.best.bounds))
-        )
+        parts = pdfs, phones.arcs[arcs, 3:], offsets, listed, phones.best.bounds
+        return cls(*(part.astype(np.int32) for part in parts))
 
     @classmethod
     def read(cls, reader: Reader) -> "Supervision":

@@ -18,11 +18,13 @@ from senone.io.kaldi import read_object
 def compact(fst: Fst) -> Fst:
     """Remove epsilons and merge equivalent states, in an FST that need not be deterministic."""
     with TemporaryDirectory(prefix="senone-") as folder:
-        write_fst(path := Path(folder, "graph.fst"), fst)
+        path = Path(folder, "graph.fst")
+        write_fst(path, fst)
         command = [sys.executable, "-P", str(Path(__file__).with_name("library.py")), str(path)]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
         if done.returncode:
-            reason = [f"it was stopped by signal {-done.returncode}: is memory short?"]
-            reason += done.stderr.decode(errors="replace").strip().splitlines()
-            raise SenoneError(f"the graph could not be built: {reason[0 if done.returncode < 0 else -1]}")
+            complaints = done.stderr.decode(errors="replace").strip().splitlines()
+            if done.returncode > 0 and complaints:
+                raise SenoneError(f"the graph could not be built: {complaints[-1]}")
+            raise SenoneError(f"building the graph ended with status {done.returncode}: is memory short?")
         return read_object(path, parse_fst)
