@@ -9,7 +9,8 @@ import numpy as np
 
 from senone.fst.fst import ARC, Fst
 from senone.io.kaldi import Reader
-from senone.runtime.jit import lean_helper, lean_kernel
+from senone.runtime.bisection import index_of
+from senone.runtime.jit import lean_kernel
 
 _START = 1
 _DAMAGED = "the n-gram FST is damaged"
@@ -35,7 +36,8 @@ def parse_ngrams(reader: Reader) -> Fst:
     parents = np.append(0, np.repeat(np.arange(num_states), np.diff(children)))
     reader.check((parents < np.arange(num_states))[1:].all() and is_final.sum() == num_finals, _DAMAGED)
 
-    finals, offsets = np.full(num_states, np.inf, np.float32), first_words + np.arange(-1, num_states).clip(0)
+    finals = np.full(num_states, np.inf, np.float32)
+    offsets = first_words + np.arange(-1, num_states).clip(0)
     finals[is_final > 0] = endings
     arcs, is_word = np.zeros(offsets[-1], ARC), np.ones(offsets[-1], bool)
     is_word[offsets[1:-1]] = False
@@ -51,15 +53,6 @@ def _ones_before_zeros(bits: np.ndarray) -> np.ndarray:
     return zeros - np.arange(len(zeros))
 
 
-@lean_helper
-def _child(children: np.ndarray, oldest_words: np.ndarray, state: int, word: int) -> int:
-    """Or 0, if the state has none with that word."""
-    low, size = children[state], children[state + 1] - children[state]
-    while size > 1:
-        low, size = low + size // 2 if oldest_words[low + size // 2] <= word else low, size - size // 2
-    return low if size and oldest_words[low] == word else 0
-
-
 @lean_kernel
 def _find_targets(
     fst: Fst, parents: np.ndarray, children: np.ndarray, oldest_words: np.ndarray, history: np.ndarray
@@ -70,12 +63,17 @@ def _find_targets(
         while node:
             if length + 1 == len(history):
                 return False
-            history[length], length, node = oldest_words[node], length + 1, parents[node]
+            history[length] = oldest_words[node]
+            length += 1
+            node = parents[node]
         for arc in fst.arcs[fst.offsets[state] : fst.offsets[state + 1]]:
-            history[length], arc.target = arc.ilabel, 0 if arc.ilabel else parents[state]
-            for age in range(length if arc.ilabel else -1, -1, -1):
-                node = _child(children, oldest_words, arc.target, history[age])
-                if not node:
+            if not arc.ilabel:
+                arc.target = parents[state]
+                continue
+            history[length], arc.target = arc.ilabel, 0
+            for age in range(length, -1, -1):
+                node = index_of(oldest_words, children[arc.target], children[arc.target + 1], history[age])
+                if node <= 0:
                     break
                 arc.target = node
     return True

@@ -14,6 +14,7 @@ from senone.errors import SenoneError
 from senone.hmm.topology import Topology
 from senone.hmm.tree import PDF_CLASS, Tree, descend
 from senone.io.kaldi import Reader, Writer
+from senone.runtime.bisection import index_of
 from senone.runtime.jit import lean_helper, lean_kernel
 
 LEAVES_PHONE = -1
@@ -50,7 +51,9 @@ class TransitionModel:
         loops = np.zeros(len(tuples), np.int32)
         loops[self.state[self.is_loop]] = np.flatnonzero(self.is_loop)
         first_id = 1 + np.searchsorted(self.state[1:], np.arange(len(tuples) + 1))
-        self.arcs = Arcs(first_id, next_state, loops[self.state] * (np.arange(len(rows)) > 0).astype(np.int32))
+        loop_id = loops[self.state]
+        loop_id[0] = 0
+        self.arcs = Arcs(first_id, next_state, loop_id)
 
     @classmethod
     def build(cls, topology: Topology, tree: Tree) -> "TransitionModel":
@@ -94,7 +97,8 @@ class TransitionModel:
 
     @cached_property
     def _keys(self) -> np.ndarray:
-        _pack_all(self.tuples, keys := np.empty(len(self.tuples), np.int64))
+        keys = np.empty(len(self.tuples), np.int64)
+        _pack_all(self.tuples, keys)
         return keys
 
     def states_of(self, windows: np.ndarray, tree: Tree) -> np.ndarray:
@@ -175,22 +179,18 @@ def _find_states(
     keys: np.ndarray,
     out: np.ndarray,
 ) -> int:
-    """Returns a phone for which that fails, or 0."""
+    """Fill `out` with the states of each window. Returns a phone for which that fails, or 0."""
     for row in range(len(windows)):
         window, phone = windows[row], windows[row, centre]
         if phone >= len(classes) or (phone and classes[phone, 0, 0] < 0):
             return phone
         for state in range(classes.shape[1]):
-            out[row, state], (forward, loop) = -1, classes[phone, state]
+            out[row, state] = -1
+            forward, loop = classes[phone, state]
             if forward >= 0:
                 pdf = descend(asked, offsets, targets, window, forward)
-                key = _pack(
-                    phone, state, pdf, pdf if loop == forward else descend(asked, offsets, targets, window, loop)
-                )
-                low, size = 0, len(keys)
-                while size > 1:
-                    low, size = low + size // 2 if keys[low + size // 2] <= key else low, size - size // 2
-                if keys[low] != key:
+                loop_pdf = pdf if loop == forward else descend(asked, offsets, targets, window, loop)
+                out[row, state] = index_of(keys, 0, len(keys), _pack(phone, state, pdf, loop_pdf))
+                if out[row, state] < 0:
                     return phone
-                out[row, state] = low
     return 0

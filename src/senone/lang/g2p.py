@@ -17,6 +17,7 @@ from senone.io.text import split_words
 from senone.lang.arpa import END, START
 from senone.lang.ngram_trie import BACKOFF_ZERO, STEP, NgramTrie
 from senone.lang.spoken import is_marker
+from senone.runtime.bisection import index_of
 from senone.runtime.jit import kernel, lean_helper
 
 FILE_NAME = "g2p.gz"
@@ -169,9 +170,7 @@ def _search(
             for length in range(order - 1):
                 node, longer = nodes[step - 1, sources[step, place], length], -1
                 if node >= 0:
-                    child = _first_from(words, first_children[node], first_children[node + 1], taken[step, place])
-                    if child < first_children[node + 1] and words[child] == taken[step, place]:
-                        longer = child
+                    longer = index_of(words, first_children[node], first_children[node + 1], taken[step, place])
                 nodes[step, place, length + 1] = longer
 
     paths = np.empty((count, steps), np.int64)

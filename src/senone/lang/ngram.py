@@ -9,6 +9,7 @@ import numpy as np
 
 from senone.lang.arpa import END, NEVER, START, parse_arpa, write_arpa
 from senone.lang.fields import Block, read_blocks
+from senone.runtime.bisection import index_of
 from senone.runtime.jit import kernel
 from senone.runtime.workers import Workers
 
@@ -153,9 +154,8 @@ class NgramModel:
                 weights = np.divide(left, 1 - below, np.ones(size), where=can_back_off)
                 model.orders[-1].backoffs[:] = to_logs(weights)
             scales = np.divide(1 - left, listed, np.ones(size), where=listed > 0)
-            model.orders.append(
-                Ngrams.blank(ngrams.words)._replace(log_probs=to_logs(probabilities * scales[histories]))
-            )
+            log_probs = to_logs(probabilities * scales[histories])
+            model.orders.append(Ngrams(ngrams.words, log_probs, np.zeros_like(log_probs)))
             model.keys.append(self.keys[n])
         return model
 
@@ -171,12 +171,7 @@ def _search(
             continue
         wanted = histories[row] * size + words[row]
         if wanted != last_wanted:  # sorted rows ask for the same prefix many times running
-            low = first_children[histories[row]]
-            count = first_children[histories[row] + 1] - low
-            while count > 1:
-                half = count >> 1
-                low += half * (keys[low + half] <= wanted)
-                count -= half
-            last_wanted, last_found = wanted, low if count and keys[low] == wanted else -1
+            last_wanted = wanted
+            last_found = index_of(keys, first_children[histories[row]], first_children[histories[row] + 1], wanted)
         found[row] = last_found
     return found
