@@ -8,6 +8,7 @@ import soundfile
 
 from senone.cli.main import run
 from senone.fst.fst import from_edges
+from senone.nnet.inference import CompiledNetwork
 
 
 def tone(seconds=1.0, rate=16000, seed=0):
@@ -17,6 +18,12 @@ def tone(seconds=1.0, rate=16000, seed=0):
         np.sin(2 * np.pi * f * t) * (1 + np.sin(2 * np.pi * rng.uniform(1, 4) * t)) for f in (220, 900, 2300)
     )
     return (0.08 * partials + rng.normal(0, 0.005, len(t))).astype(np.float32)
+
+
+def compiled_plan(plan):
+    from senone.nnet.onnx_export import export
+
+    return CompiledNetwork(lambda: export(plan))
 
 
 def write_audio(path, samples=None, rate=16000, **options):

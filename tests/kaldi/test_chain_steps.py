@@ -10,13 +10,13 @@ import pytest
 import torch
 from aiosmtpd.controller import Controller
 from oracle import figure, matrices
-from support import refusal, senone, write
+from support import compiled_plan, refusal, senone, write
 
 from senone.features.stream import run
 from senone.io.kaldi import Writer, read_object, write_object
 from senone.io.tables import write_ark
 from senone.nnet.files import NetworkModel, write_nnet3
-from senone.nnet.inference import CompiledNetwork, NetworkStream
+from senone.nnet.inference import NetworkStream
 from senone.nnet.lowering import lower
 from senone.nnet.plan import make_plan
 from senone.nnet.xconfig import Xconfig
@@ -58,7 +58,7 @@ def test_kaldi_computes_the_same_with_the_new_layers(sh, tmp_path):
     write_ark(tmp_path / "x", [("a", frames)], Writer.array)
     write_ark(tmp_path / "i", [("a", ivector)], Writer.array)
     theirs = matrices(f"nnet3-compute --ivectors=ark:{tmp_path}/i {tmp_path}/raw ark:{tmp_path}/x ark:-")["a"]
-    stream = NetworkStream(CompiledNetwork.of(make_plan(lower(network))))
+    stream = NetworkStream(compiled_plan(make_plan(lower(network))))
     assert run(stream, np.hstack([frames, np.tile(ivector, (30, 1))])) == pytest.approx(theirs, abs=1e-3)
 
 

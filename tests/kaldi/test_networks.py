@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from oracle import figure, matrices
-from support import write
+from support import compiled_plan, write
 
 from senone import ChainLoss
 from senone.features.stream import run
@@ -13,7 +13,7 @@ from senone.gmm.model import GmmModel
 from senone.io.kaldi import Reader, Writer, read_object, write_object
 from senone.io.tables import Table, read_ark, write_ark
 from senone.nnet.files import NetworkModel, read_nnet2, read_nnet3, write_nnet2, write_nnet3
-from senone.nnet.inference import CompiledNetwork, NetworkStream
+from senone.nnet.inference import NetworkStream
 from senone.nnet.lowering import lower
 from senone.nnet.plan import make_plan
 
@@ -22,7 +22,7 @@ NNET2 = sorted(Path(__file__).with_name("networks").glob("*.nnet2"))
 
 
 def ours(network, frames, stride=1, **options):
-    return run(NetworkStream(CompiledNetwork.of(make_plan(lower(network, **options), stride))), frames)
+    return run(NetworkStream(compiled_plan(make_plan(lower(network, **options), stride))), frames)
 
 
 def nnet3_outputs(sh, folder, path, network, frames, stride):
@@ -118,7 +118,7 @@ def test_nnet3_components(sh, tmp_path, config, stride):
     )
     frames = rng.normal(size=(40, network.input_dims()["input"])).astype("f4")
     if make_plan(lower(network)).recurs_backwards:
-        compiled = CompiledNetwork.of(make_plan(lower(network), stride))
+        compiled = compiled_plan(make_plan(lower(network), stride))
         padded = frames.take(np.arange(compiled.first, 39 // stride * stride + compiled.last + 1), axis=0, mode="clip")
         write_ark(tmp_path / "x", [("a", frames)], Writer.array)
         theirs = matrices(
@@ -193,8 +193,7 @@ def test_the_objective_on_kaldis_chain_examples(sh):
         frames = np.hstack([frames, inputs["ivector"][1].repeat(len(frames), axis=0)])
         if first not in compiled:
             compiled[first] = [
-                CompiledNetwork.of(make_plan(lower(network, [name]), 3, -first - 1))
-                for name in ("output", "output-xent")
+                compiled_plan(make_plan(lower(network, [name]), 3, -first - 1)) for name in ("output", "output-xent")
             ]
         span = slice(compiled[first][0].first - first, (length - 1) * 3 + compiled[first][0].last - first + 1)
         scores, xent = (torch.from_numpy(part.run(frames[span, None])[0]) for part in compiled[first])

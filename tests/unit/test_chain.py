@@ -31,10 +31,8 @@ PHONES = PhoneGraph(
 
 def brute_force(graph, scores, leak):
     """The sum over every sequence of arcs, with a leak allowed before, between and after them."""
-    initial, arcs = (
-        initial_probabilities(graph).astype(float),
-        list(zip(graph.sources, graph.arcs.tolist(), strict=True)),
-    )
+    initial = initial_probabilities(graph).astype(float)
+    arcs = list(zip(graph.sources, graph.arcs.tolist(), strict=True))
     total = 0
     for path in itertools.product(arcs, repeat=len(scores)):
         probability, state = (1 + leak) ** 2, None
@@ -104,10 +102,8 @@ def test_phones_get_the_contexts_of_each_path(width, centre):
 
 @pytest.mark.parametrize("spread", [1, 12])
 def test_the_gradient_equals_finite_differences(spread):
-    supervision, loss = (
-        Supervision.of(PHONES, TREE).stretched(18, 3, 3, 3),
-        ChainLoss(GRAPH, 0.1, xent_regularize=0, l2_regularize=0.01),
-    )
+    supervision = Supervision.of(PHONES, TREE).stretched(18, 3, 3, 3)
+    loss = ChainLoss(GRAPH, 0.1, xent_regularize=0, l2_regularize=0.01)
     numerators = [supervision.numerator(*chunk, NORMALIZATION) for chunk in ((0, 6), (1, 4))]
     scores = (torch.randn(6, 2, 6, generator=torch.Generator().manual_seed(0)) * spread).clamp(-29, 29).requires_grad_()
     result = loss(scores, numerators)

@@ -5,11 +5,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import compiled_plan
 
 from senone.errors import SenoneError
 from senone.nnet.functions import Read, spliced_linear
 from senone.nnet.fusion import fused
-from senone.nnet.inference import CompiledNetwork
 from senone.nnet.lowering import lower
 from senone.nnet.masks import Masks
 from senone.nnet.natural_gradient import Fisher, NaturalGradient
@@ -70,7 +70,7 @@ def test_a_trained_cnn_runs_the_same_in_recognition():
     inputs = inputs_for(plan, network)
     expected = TorchNetwork(network).run(plan, inputs, Extras(stats=stats))["output"].detach().numpy()
     stats.update(network)
-    found, _ = CompiledNetwork.of(make_plan(lower(network), 3)).run(inputs["input"].numpy())
+    found, _ = compiled_plan(make_plan(lower(network), 3)).run(inputs["input"].numpy())
     assert found == pytest.approx(expected, abs=2e-3)
 
 

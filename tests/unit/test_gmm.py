@@ -150,11 +150,9 @@ def test_extractor_training_finds_the_speakers_subspace():
     rng = np.random.default_rng(0)
     ubm, shifts, speakers = random_mixtures(rng, [4]), rng.normal(size=(4, 3)), rng.normal(size=200)
     frames = ubm.means[:, None] + speakers[:, None, None, None] * shifts[:, None] + rng.normal(size=(200, 4, 30, 3))
-    counts, sums, scatter = (
-        np.full((200, 4), 30, "f4"),
-        frames.sum(axis=2).astype("f4"),
-        np.einsum("ugti,ugtj->gij", frames, frames),
-    )
+    counts = np.full((200, 4), 30, "f4")
+    sums = frames.sum(axis=2).astype("f4")
+    scatter = np.einsum("ugti,ugtj->gij", frames, frames)
     extractor = Extractor.initial(ubm, 2, rng)
     for _ in range(10):
         extractor = ExtractorStats.of(extractor, counts, sums).update(extractor, scatter)

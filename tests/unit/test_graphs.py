@@ -215,11 +215,9 @@ def test_a_tree_finds_the_context_that_matters():
 def test_rescaled_phones_keep_a_frame_each(lengths, frames):
     spans = PhoneSpans(np.arange(len(lengths)), np.cumsum([0, *lengths])).rescaled(frames)
     assert (spans is None) == (frames < len(lengths))
-    assert spans is None or (spans.bounds[0], spans.bounds[-1], np.diff(spans.bounds).min() > 0) == (
-        0,
-        frames,
-        True,
-    )
+    if spans is not None:
+        assert (spans.bounds[0], spans.bounds[-1]) == (0, frames)
+        assert np.diff(spans.bounds).min() > 0
 
 
 @pytest.mark.parametrize(("shortest", "extra", "expected"), [(3, 0, 1 / 4), (3, 9, 1 / 2), (2, 0, 1 / 4)])

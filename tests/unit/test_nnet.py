@@ -3,14 +3,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cut, streamed
+from support import compiled_plan, cut, streamed
 
 from senone.errors import SenoneError
 from senone.features.stream import run
 from senone.io.kaldi import Reader, Writer
 from senone.nnet.examples import ExampleArchive, Examples, pack_examples
 from senone.nnet.files import read_nnet3, write_nnet3
-from senone.nnet.inference import CompiledNetwork, NetworkStream
+from senone.nnet.inference import NetworkStream
 from senone.nnet.lowering import lower
 from senone.nnet.optimisers import constrain_orthonormal, orthogonalised
 from senone.nnet.plan import make_plan
@@ -67,7 +67,7 @@ def test_the_two_back_ends_agree(cells, delay, stride, extra):
     frames = np.random.default_rng(0).normal(size=(last - first + 1 + 9 * stride, 4, 5)).astype("f4")
     expected = TorchNetwork(network).run(plan, inputs_for(plan, frames), Extras(stats=stats))["output"].detach().numpy()
     stats.update(network)
-    assert CompiledNetwork.of(make_plan(lower(network), stride, extra, extra)).run(frames)[0] == pytest.approx(
+    assert compiled_plan(make_plan(lower(network), stride, extra, extra)).run(frames)[0] == pytest.approx(
         expected, abs=2e-4
     )
     halved = TorchNetwork(network, bfloat16=True).run(plan, inputs_for(plan, frames))["output"].detach().numpy()
@@ -100,7 +100,7 @@ def test_gradients_through_a_loop_equal_finite_differences(cells, delay):
 
 @pytest.fixture(scope="module", params=[1, 3])
 def compiled(request):
-    return CompiledNetwork.of(make_plan(lower(small()), request.param))
+    return compiled_plan(make_plan(lower(small()), request.param))
 
 
 @given(st.integers(0, 999), st.integers(1, 60))
@@ -120,7 +120,7 @@ def test_a_network_survives_a_round_trip(binary):
     write_nnet3(out := Writer(binary), small())
     frames = np.random.default_rng(0).normal(size=(20, 5)).astype("f4")
     networks = small(), Reader(out.content(), "x").parse(read_nnet3)
-    first, second = (run(NetworkStream(CompiledNetwork.of(make_plan(lower(network)))), frames) for network in networks)
+    first, second = (run(NetworkStream(compiled_plan(make_plan(lower(network)))), frames) for network in networks)
     assert first == pytest.approx(second, abs=1e-6)
 
 

@@ -86,10 +86,8 @@ def test_scoring_only_the_needed_pdfs_changes_nothing():
         for s in range(200)
         for edge in ((s, s % 50 + 1, 0, 0.5, s), (s, s % 50 + 1, 0, 0.5, s + 1), (s, 0, 0, 3, s + 1))
     ]
-    fst, frames = (
-        from_edges(0, {200: 0}, [e for e in edges if e[1] or e[0] % 7 == 0]),
-        rng.normal(size=(333, 3)).astype("f4"),
-    )
+    fst = from_edges(0, {200: 0}, [e for e in edges if e[1] or e[0] % 7 == 0])
+    frames = rng.normal(size=(333, 3)).astype("f4")
     mixtures = Mixtures(np.arange(51), np.ones(50), rng.normal(size=(50, 3)), np.ones((50, 3)))
     narrow = SearchOptions(acoustic_scale=0.5, beam=6, min_active=5)
     lazy = search(fst, [], narrow)
@@ -158,11 +156,8 @@ def test_endpoints_follow_the_rules_whatever_the_blocks(seed):
 def test_a_models_config_changes_single_conditions_of_the_rules():
     lines = ["--endpoint.silence-phones=1:2", "--endpoint.rule2.min-trailing-silence=0.7", "--beam=3"]
     options = EndpointOptions.from_settings(parse_settings(enumerate(lines)))
-    assert (options.silence_phones, options.rule2.min_trailing_silence, options.rule2.max_relative_cost) == (
-        (1, 2),
-        0.7,
-        2,
-    )
+    assert options.silence_phones == (1, 2)
+    assert (options.rule2.min_trailing_silence, options.rule2.max_relative_cost) == (0.7, 2)
     with pytest.raises(SenoneError, match="not a supported option"):
         EndpointOptions.from_settings(parse_settings([(1, "--endpoint.rule2.patience=1")]))
 

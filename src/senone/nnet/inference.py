@@ -13,7 +13,6 @@ import numpy as np
 from senone.errors import SenoneError
 from senone.features.stream import join
 from senone.nnet.lowering import SIDE_INPUT
-from senone.nnet.plan import Plan
 from senone.nnet.primitives import PRESENT
 
 State = list[np.ndarray]
@@ -42,7 +41,9 @@ class CompiledNetwork:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # nothing may phone home, and it is read at the import
         import onnxruntime
 
-        self._export, exported, options = export, export(), onnxruntime.SessionOptions()
+        self._export = export
+        exported = export()
+        options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         options.enable_mem_pattern = False  # it would keep a pattern for each length of chunk
@@ -58,12 +59,6 @@ class CompiledNetwork:
 
     def __reduce__(self) -> tuple[type, tuple]:
         return CompiledNetwork, (partial(bytes, self._export()),)
-
-    @classmethod
-    def of(cls, plan: Plan) -> "CompiledNetwork":
-        from senone.nnet.onnx_export import export
-
-        return cls(partial(export, plan))
 
     def run(
         self, frames: np.ndarray, state: State | None = None, given: tuple[int, int] | None = None
@@ -85,9 +80,8 @@ class CompiledNetwork:
             if name == PRESENT:
                 times = np.arange(len(frames)) + self.earliest(state)
                 low, high = given or (layout.given[0], times[-1] - self.last + layout.given[1])
-                feed[name] = np.tile(
-                    ((low <= times) & (times <= high))[rows, None, None], (1, frames.shape[1], 1)
-                ).astype("f4")
+                is_given = (low <= times) & (times <= high)
+                feed[name] = np.tile(is_given[rows, None, None], (1, frames.shape[1], 1)).astype("f4")
         for index, (name, (length, dim)) in enumerate(layout.states.items()):
             feed[name] = np.zeros((length, frames.shape[1], dim), np.float32) if state is None else state[index]
         output, *new_state = self._session.run(None, feed)
@@ -135,7 +129,9 @@ class NetworkStream:
         network, stride = self._network, self._network.layout.stride
         self._held = join(self._held, block)
         self._received += len(block)
-        newest, now, (left, right) = self._received - 1, self._emitted * stride, network.layout.given
+        newest = self._received - 1
+        now = self._emitted * stride
+        left, right = network.layout.given
         total = (newest if last else newest - max(network.last, 0)) // stride + 1
         if total > self._emitted:
             times = np.arange(now + network.earliest(self._state), (total - 1) * stride + network.last + 1)
