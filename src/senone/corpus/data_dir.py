@@ -122,7 +122,8 @@ def _locate(place: str, folder: str) -> Location:
         forms = (path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD")))
         path = next((form for form in forms if os.access(form, os.F_OK) or os.access(folder + form, os.F_OK)), path)
         location = location._replace(source=path)
-    if path[0] == "/" or not os.access(beside := folder + path, os.F_OK):
+    beside = folder + path
+    if path[0] == "/" or not os.access(beside, os.F_OK):
         return location
     if not os.access(path, os.F_OK):
         return Location(beside, location.offset, location.ranges)

@@ -22,7 +22,8 @@ LARGEST_TRANSCRIPT = 16 * MEGABYTE
 
 _TRANSCRIPT_SUFFIXES = (".lab", ".txt", ".textgrid")  # where a recording has several, the first counts
 _CHAPTER_TEXT = ".trans.txt"
-_UNREADABLE, _SHORTEN = (".wv1", ".shn"), "is compressed by shorten: convert it to WAV or FLAC"
+_SHORTEN_SUFFIXES = (".wv1", ".shn")
+_SHORTEN = "is compressed by shorten: convert it to WAV or FLAC"
 _LINE_ENDS = re.compile(rf"({HYPHEN}{LINE_END})|\n")
 _ALIGNED_TIER = re.compile(r"(?:(?P<speaker>.+) - )?(?P<unit>words|phones)( \d+)?", re.IGNORECASE)
 _NOTE_TIER = re.compile(r"notes?|comments?", re.IGNORECASE)
@@ -81,7 +82,7 @@ class _Listing(NamedTuple):
         for name in names:
             suffix = _CHAPTER_TEXT if name.endswith(_CHAPTER_TEXT) else name[name.rfind(".") :].lower()
             by_suffix.setdefault(suffix, []).append(name)
-        others = [name for suffix in (_CHAPTER_TEXT, *_UNREADABLE) for name in by_suffix.get(suffix, ())]
+        others = [name for suffix in (_CHAPTER_TEXT, *_SHORTEN_SUFFIXES) for name in by_suffix.get(suffix, ())]
         listing = cls(folder, {}, {}, others, set())
         for suffix in _TRANSCRIPT_SUFFIXES[::-1]:
             listing.transcripts.update((as_id(name[: -len(suffix)]), name) for name in by_suffix.get(suffix, ()))
@@ -89,7 +90,8 @@ class _Listing(NamedTuple):
         for suffix in sorted(by_suffix.keys() & SUFFIXES, key=lambda suffix: (suffix in containers.SUFFIXES, suffix)):
             is_video = suffix in containers.SUFFIXES
             for name in by_suffix[suffix]:
-                twin = listing.audio.setdefault(key := as_id(name[: -len(suffix)]), name)
+                key = as_id(name[: -len(suffix)])
+                twin = listing.audio.setdefault(key, name)
                 if twin != name and is_video == (key in listing.videos):
                     on_fault(_same_id(folder / name, folder / twin))
                 elif twin == name and is_video:
@@ -121,7 +123,8 @@ def read_folder(root: Path, channel: int | None = None, transcripts: bool = True
 
         for key, name in audio.items():
             is_alone = folders_with[key] == 1 or (folders_with[key] - videos[key] == 1 and key not in own_videos)
-            stem, own = name[: name.rfind(".")], key if is_alone else qualified(place, key)
+            stem = name[: name.rfind(".")]
+            own = key if is_alone else qualified(place, key)
             recording = Recording(own, AudioSource.file(prefix + name, channel), place, key if stem == key else stem)
             transcript, text = beside.pop(key, ""), texts.pop(key, None)
             try:
@@ -187,9 +190,8 @@ def _textgrid_utterances(path: Path, recording: Recording, speaker: str) -> list
             found.append((start, end, " ".join(label for *_, label in spans), match["speaker"] or speaker))
     else:
         found = [(*span, name if len(tiers) > 1 else speaker) for name, own in tiers.items() for span in own]
-    return [
-        Utterance(
-            f"{recording.id}-{n:04}" if len(found) > 1 else recording.id, as_id(who), recording, text, max(a, 0), b
-        )
-        for n, (a, b, text, who) in enumerate(sorted(found, key=lambda span: span[0]), 1)
-    ]
+    utterances = []
+    for number, (start, end, text, who) in enumerate(sorted(found, key=lambda span: span[0]), 1):
+        name = f"{recording.id}-{number:04}" if len(found) > 1 else recording.id
+        utterances.append(Utterance(name, as_id(who), recording, text, max(start, 0), end))
+    return utterances

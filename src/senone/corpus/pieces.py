@@ -50,8 +50,10 @@ def pieces(utterance: Utterance, duration: float) -> Iterator[tuple[Utterance, A
 
     The audio is read once, from its start: seeking in an MP3 makes its decoder complain.
     """
-    count, held, used, made, fault = max(1, round(duration / _PIECE_SECONDS)), list[np.ndarray](), 0, 1, None
-    start, rate = utterance.start, 1
+    count = max(1, round(duration / _PIECE_SECONDS))
+    held: list[np.ndarray] = []
+    used, made = 0, 1  # the samples in earlier pieces, and the number of this one
+    start, rate, fault = utterance.start, 1, None
     try:
         for block in utterance.recording.source.blocks(utterance.start, utterance.end):
             held.append(block.samples)

@@ -91,7 +91,6 @@ def read_references(path: Path) -> References:
 
 def read_test_sets(path: Path) -> dict[str, References]:
     """By name, those of each data directory in a folder such as Kaldi's `data`. A single set has no name."""
-    folders = (
-        [] if (path / "text").exists() else [text.parent for text in sorted(path.glob("*/text")) if text.is_file()]
-    )
+    is_single = (path / "text").exists()
+    folders = [] if is_single else [text.parent for text in sorted(path.glob("*/text")) if text.is_file()]
     return {folder.name: read_references(folder) for folder in folders} or {"": read_references(path)}

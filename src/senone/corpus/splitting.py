@@ -19,13 +19,12 @@ def split_speakers(utterances: Mapping[str, Sized], num_jobs: int, per_utterance
 
     # From equal numbers of speakers, each job hands its last and then its first to a neighbour while that helps.
     moves = [(job + side, step) for job in range(num_jobs) for side, step in ((1, -1), (0, 1))]
+    moves = [(boundary, step) for boundary, step in moves if 0 < boundary < num_jobs]
     settled = False
     while not settled:
         settled = True
         for boundary, step in moves:
-            if 0 < boundary < num_jobs and imbalance(boundary, cuts[boundary] + step) < imbalance(
-                boundary, cuts[boundary]
-            ):
+            if imbalance(boundary, cuts[boundary] + step) < imbalance(boundary, cuts[boundary]):
                 cuts[boundary] += step
                 settled = False
     return [names[first:last] for first, last in pairwise(cuts)]

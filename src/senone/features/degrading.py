@@ -10,6 +10,7 @@ _DIRECT_TO_REVERBERANT_DB = 2, 20
 _SIGNAL_TO_NOISE_DB = 10, 35
 _NOISE_ALONE_DB = -85, -15  # of full scale
 _NARROW_BAND_SHARE, _NARROW_BAND_HERTZ = 0.15, (3400, 6000)
+_SILENT_SHARE = 0.1
 _CURVE_POINTS = 8
 
 
@@ -62,5 +63,7 @@ def degraded(samples: np.ndarray, rate: float, rng: np.random.Generator) -> np.n
 
 def noise_alone(length: int, rate: float, rng: np.random.Generator) -> np.ndarray:
     """A random noise at a random level or, now and then, digital silence."""
-    level = FULL_SCALE * _gain(rng.uniform(*_NOISE_ALONE_DB)) * (rng.random() > 0.1)
+    level = FULL_SCALE * _gain(rng.uniform(*_NOISE_ALONE_DB))
+    if rng.random() <= _SILENT_SHARE:
+        level = np.zeros_like(level)
     return _noise(rng, max(length, 1), rate)[:length] * level

@@ -140,8 +140,9 @@ def _cut(
 ) -> tuple[lanes.Lanes, lanes.Lanes]:
     """Fill `frames` with the windowed samples, and return their energy before and after the window."""
     mean = raw = windowed = lanes.splat(0)
-    for place in places[: len(places) * remove_dc]:
-        mean += lanes.load(by_phase, place)
+    if remove_dc:
+        for place in places:
+            mean += lanes.load(by_phase, place)
     mean = mean / len(places)
     previous = lanes.load(by_phase, 0) - mean
     for i in range(len(places)):
@@ -175,10 +176,8 @@ def _compute(
     places = np.empty(len(window), np.int64)
     for i in range(len(window)):
         places[i] = i % shift * by_phase.shape[1] + i // shift
-    frames, spectra = (
-        np.empty((len(fourier.roots), WIDTH), np.float32),
-        np.empty((len(fourier.roots), WIDTH), np.float32),
-    )
+    frames = np.empty((len(fourier.roots), WIDTH), np.float32)
+    spectra = np.empty((len(fourier.roots), WIDTH), np.float32)
     mels = np.empty((len(filters), WIDTH), np.float32)
     result = np.empty((len(cosines), WIDTH), np.float32) if len(cosines) else mels
     for first in range(0, len(out), WIDTH):
@@ -192,8 +191,9 @@ def _compute(
         lanes.store(energy, first, raw)
         lanes.store(energy, energy.shape[1] + first, windowed)
         power_spectra(frames, fourier, spectra)
-        for k in range(0 if power else filters.shape[1]):
-            lanes.store(spectra, k * WIDTH, lanes.sqrt(lanes.load(spectra, k * WIDTH)))
+        if not power:
+            for k in range(filters.shape[1]):
+                lanes.store(spectra, k * WIDTH, lanes.sqrt(lanes.load(spectra, k * WIDTH)))
         for b in range(len(filters)):
             total = lanes.weighted_sum(filters[b, bands[b, 0] : bands[b, 1]], spectra, bands[b, 0] * WIDTH, WIDTH)
             lanes.store(mels, b * WIDTH, lanes.log(lanes.maximum(total, _FLOOR)) if logarithm else total)

@@ -79,7 +79,8 @@ def _mark(powers: np.ndarray, recent: np.ndarray, shapes: np.ndarray, age: int, 
             level += now[band] / _BANDS
         for band in range(_BANDS):
             now[band] -= level
-        shapes[0, _BANDS], compared = level, _BANDS + (max(now) - min(now) > _FLAT)
+        shapes[0, _BANDS] = level
+        compared = _BANDS + 1 if max(now) - min(now) > _FLAT else _BANDS
         for band in range(compared):
             low[band] = high[band] = shapes[0, band]
         most, age, change = min(age + 1, len(shapes)), 0, 0.0
@@ -87,10 +88,12 @@ def _mark(powers: np.ndarray, recent: np.ndarray, shapes: np.ndarray, age: int, 
             for band in range(compared):
                 low[band], high[band] = min(low[band], shapes[age, band]), max(high[band], shapes[age, band])
                 change = max(change, high[band] - low[band])
-            age += change <= _MOST_CHANGE
-        end = len(flags) - len(powers) + t + 1
-        for index in range(max(0, end - age), end if age == len(shapes) else 0):
-            flags[index] = True
+            if change <= _MOST_CHANGE:
+                age += 1
+        if age == len(shapes):
+            end = len(flags) - len(powers) + t + 1
+            for index in range(max(0, end - age), end):
+                flags[index] = True
     return age
 
 

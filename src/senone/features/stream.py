@@ -19,7 +19,9 @@ class Stream(Protocol):
 
 def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Two blocks as one, without a copy where either is empty."""
-    return np.concatenate([first, second]) if len(first) and len(second) else first if len(first) else second
+    if not len(first):
+        return second
+    return np.concatenate([first, second]) if len(second) else first
 
 
 def run(stream: Stream, block: np.ndarray) -> np.ndarray:

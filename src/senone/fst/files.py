@@ -129,7 +129,8 @@ def _checked(fst: Fst, reader: Reader) -> Fst:
 
 def _parse_const(reader: Reader, header: Header) -> Fst:
     def section(dtype: np.dtype, count: int) -> np.ndarray:
-        reader.position += -reader.position % _ALIGNMENT if header.aligned else 0
+        if header.aligned:
+            reader.position += -reader.position % _ALIGNMENT
         return reader.view(dtype, count)
 
     states, arcs = section(_CONST_STATE, header.num_states), section(ARC, header.num_arcs)
@@ -142,12 +143,14 @@ def _parse_compact_acceptor(reader: Reader, header: Header) -> Fst:
     """The numerators of chain examples. A state's final weight is an entry with the label -1."""
     bounds = reader.view("<u4", header.num_states + 1).astype(np.int64)
     entries = reader.view("<i4", int(bounds[-1]), 3)
-    sources, (labels, weights, targets) = np.repeat(np.arange(header.num_states), np.diff(bounds)), entries.T
-    finals, weights, is_arc = np.full(header.num_states, np.inf), weights.view("<f4"), labels >= 0
+    sources = np.repeat(np.arange(header.num_states), np.diff(bounds))
+    labels, weights, targets = entries.T
+    finals = np.full(header.num_states, np.inf)
+    weights = weights.view("<f4")
+    is_arc = labels >= 0
     finals[sources[~is_arc]] = weights[~is_arc]
-    return from_columns(
-        header.start, finals, *(column[is_arc] for column in (sources, labels, labels, weights, targets))
-    )
+    columns = sources, labels, labels, weights, targets
+    return from_columns(header.start, finals, *(column[is_arc] for column in columns))
 
 
 def _parse_vector(reader: Reader, header: Header) -> Fst:
@@ -221,7 +224,8 @@ def _parse_text(reader: Reader) -> Fst:
     rows: list[list[str]] = []
     while not reader.at_end() and ((fields := reader.line().split()) or not rows):
         reader.check(len(fields) in (0, 1, 2, 4, 5), "is not an OpenFst file")
-        rows += [fields] if fields else []
+        if fields:
+            rows.append(fields)
     reader.check(rows, "is empty")
     finals = {int(row[0]): float([*row, 0][1]) for row in rows if len(row) < 3}
     edges = [(int(r[0]), int(r[2]), int(r[3]), float([*r, 0][4]), int(r[1])) for r in rows if len(r) > 3]
@@ -237,7 +241,9 @@ def fst_parts(fst: Fst, kind: str = "vector") -> list[bytes | memoryview]:
     if kind == "vector":
         heads, is_arc = _vector_layout(fst.offsets)
         words = np.zeros(len(is_arc), "<i4")
-        words[heads], words[heads + 1], words[is_arc] = fst.finals.view("<i4"), counts, fst.arcs.view("<i4")
+        words[heads] = fst.finals.view("<i4")
+        words[heads + 1] = counts
+        words[is_arc] = fst.arcs.view("<i4")
         return [header, words.data]
     states, sources = np.empty(fst.num_states, _CONST_STATE), fst.sources
     states["final"], states["first"], states["arcs"] = fst.finals, fst.offsets[:-1], counts

@@ -69,9 +69,8 @@ def with_edges(fst: Fst, edges: Sequence[Edge] | np.ndarray) -> Fst:
     """A copy with more arcs, which may be of new states."""
     more = np.array(edges, np.float64).reshape(-1, 5)
     finals = np.append(fst.finals, np.full(max(0, int(more[:, [0, 4]].max(initial=0)) + 1 - fst.num_states), np.inf))
-    return from_columns(
-        fst.start, finals, *map(np.append, [fst.sources, *(fst.arcs[n] for n in ARC.names or ())], more.T)
-    )
+    old = [fst.sources, *(fst.arcs[name] for name in ARC.names or ())]
+    return from_columns(fst.start, finals, *map(np.append, old, more.T))
 
 
 def linear_acceptor(labels: Sequence[int] | np.ndarray) -> Fst:

@@ -40,7 +40,8 @@ def share_ends(fst: Fst) -> Fst:
     """Merge states that have the same arcs, and so on backwards. Costs must be finite and `on_grid`."""
     leaders = _leaders(fst, _targets_first(fst))
     is_leader = leaders == np.arange(fst.num_states, dtype=np.int32)
-    numbers, counts = (np.cumsum(is_leader, dtype=np.int32) - 1)[leaders], np.diff(fst.offsets)
+    numbers = (np.cumsum(is_leader, dtype=np.int32) - 1)[leaders]
+    counts = np.diff(fst.offsets)
     arcs = fst.arcs.compress(np.repeat(is_leader, counts))
     arcs["target"] = numbers[arcs["target"]]
     return Fst(int(numbers[fst.start]), fst.finals[is_leader], np.append(0, np.cumsum(counts[is_leader])), arcs)
@@ -64,7 +65,9 @@ def _plus(sums: tuple[int, int], label: int, word: int, cost: float, state: int)
 def _share_beginnings(fst: Fst, can_hold: np.ndarray, last_move: np.ndarray) -> Fst:
     """The subset construction, depth first: the members of the states that wait their turn lie on a stack."""
     first, second = _plus((0, 0), 0, 0, 0.0, fst.start)
-    subsets, finals, edges = numbering(first, second), [np.inf], [edge(0, 0, 0, 0, 0)][:0]
+    subsets = numbering(first, second)
+    finals = [np.inf]
+    edges = [edge(0, 0, 0, 0, 0)][:0]
     members, waiting = [(np.int64(fst.start), 0, 0.0)], [(0, 0, 0)]  # (state, its first member, words shared)
     # A move is a new member, the old one that it comes from, and the last move before it with the same label.
     moves, labels = [(0, 0, 0.0, 0, 0)], [0]

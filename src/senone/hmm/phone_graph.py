@@ -37,13 +37,13 @@ class PhoneGraph(NamedTuple):
         numbers = {node: number for number, node in enumerate(nodes)}
         for node in nodes:
             history = (*node[:centre], phones[node[centre]])[1:]
-            following = [
-                new for arc in after(node[-1]) if (new := (*history, *node[centre + 1 :], arc))[centre] != none
-            ]
+            shifted = [(*history, *node[centre + 1 :], arc) for arc in after(node[-1])]
+            following = [new for new in shifted if new[centre] != none]
             for new in following:
                 if numbers.setdefault(new, len(nodes)) == len(nodes):
                     nodes.append(new)
             followers.append([numbers[new] for new in following])
         windows = np.array(nodes, np.int32)
-        arcs, windows[:, centre:] = windows[:, centre].copy(), np.array(phones)[windows[:, centre:]]
+        arcs = windows[:, centre].copy()
+        windows[:, centre:] = np.array(phones)[windows[:, centre:]]
         return arcs, windows, [*followers, list(range(len(firsts)))]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from senone.io.kaldi import Reader, Writer
 
-MOST_PHONES = 1 << 15
+PHONE_BITS = 15
+MOST_PHONES = 1 << PHONE_BITS
 _NO_PDF = -1
 _CHAIN_SUBSAMPLING = 3
 
@@ -100,7 +101,8 @@ class Topology:
         out.token("</Topology>").newline()
 
     def _write_binary(self, out: Writer, entries: dict[Hmm, list[int]]) -> None:
-        number, two_classes = {hmm: index for index, hmm in enumerate(entries)}, self.has_loop_pdfs
+        number = {hmm: index for index, hmm in enumerate(entries)}
+        two_classes = self.has_loop_pdfs
         out.integers(sorted(self.hmms))
         out.integers(number[self.hmms[p]] if p in self.hmms else -1 for p in range(max(self.hmms) + 1))
         if two_classes:
@@ -109,8 +111,10 @@ class Topology:
         for hmm in entries:
             out.integer(len(hmm) + 1)
             for state in (*hmm, HmmState(_NO_PDF, _NO_PDF, ())):
-                for value in (*state[: 1 + two_classes], len(state.transitions)):
-                    out.integer(value)  # type: ignore[arg-type]
+                out.integer(state.forward_class)
+                if two_classes:
+                    out.integer(state.loop_class)
+                out.integer(len(state.transitions))
                 for target, probability in state.transitions:
                     out.integer(target).real(probability)
 

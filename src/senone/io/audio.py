@@ -129,7 +129,8 @@ class AudioSource:
             if first:
                 sound.go_to(first)
             for position in range(first, last, _BLOCK_SAMPLES):
-                yield Audio(block := self._block(sound, min(_BLOCK_SAMPLES, last - position)), sound.samplerate)
+                block = self._block(sound, min(_BLOCK_SAMPLES, last - position))
+                yield Audio(block, sound.samplerate)
                 if len(block) < _BLOCK_SAMPLES:
                     return
 
@@ -139,7 +140,7 @@ class AudioSource:
         if not (self.channel or place.offset or place.is_pipe) and (plain := _plain_wav(place.source)):
             return plain
         with self._open() as sound:
-            mono(np.empty((0, sound.channels), np.float32), self.channel)
+            mono(np.empty((0, sound.channels), np.float32), self.channel)  # which refuses a channel that it lacks
             if not (frames := sound.frames):
                 raise SenoneError("holds no audio")
             if frames > _UNKNOWN_FRAMES:
@@ -177,7 +178,8 @@ class AudioSource:
     def _kept(self, kind: str, blocks: Iterator[bytes]) -> Spool:
         source, spool = getattr(_last, kind, (None, None))
         if source is not self or spool is None:
-            setattr(_last, kind, (self, spool := Spool(blocks)))
+            spool = Spool(blocks)
+            setattr(_last, kind, (self, spool))
         return spool
 
     @contextmanager
@@ -265,15 +267,16 @@ def _is_truncated(sound: soundfile.SoundFile, head: bytes, size: int) -> bool:
     """libsndfile reads what there is of a file that was cut short, and says so at most in its log."""
     if sound.format == "OGG":
         return all(sign in sound.extra_info for sign in ("lacks an end-of-stream bit", "Junk after the last page"))
-    if sound.format not in ("NIST", "MP3"):
-        short = _SHORT_DATA.search(sound.extra_info)
-        return bool(short and int(short[2]) + 1 < int(short[1]) < UNKNOWN_SIZE)
     if sound.format == "NIST":
         return any(int(count) > sound.frames for count in _SPHERE_COUNT.findall(head[:1024]))
-    return any(int.from_bytes(count) > 1.01 * size for count in _MP3_SIZE.findall(head)[:1])
+    if sound.format == "MP3":
+        return any(int.from_bytes(count) > 1.01 * size for count in _MP3_SIZE.findall(head)[:1])
+    short = _SHORT_DATA.search(sound.extra_info)
+    return bool(short and int(short[2]) + 1 < int(short[1]) < UNKNOWN_SIZE)
 
 
 def mono(values: np.ndarray, channel: int | None) -> np.ndarray:
+    """One channel, or the mean of all, taken from within ±1 to the int16 scale."""
     if values.ndim == 2:
         if channel is not None and not 0 <= channel < values.shape[1]:
             raise SenoneError(f"has no channel {channel}: its {values.shape[1]} are counted from 0")

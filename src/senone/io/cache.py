@@ -22,9 +22,8 @@ _SIZES = ".sizes.json"
 
 
 def _place(key: bytes, suffix: str) -> Path:
-    return Path(
-        os.environ.get("SENONE_CACHE") or user_cache_path("senone"), hashlib.sha256(key).hexdigest()[:32] + suffix
-    )
+    root = os.environ.get("SENONE_CACHE") or user_cache_path("senone")
+    return Path(root, hashlib.sha256(key).hexdigest()[:32] + suffix)
 
 
 def cached_file(key: bytes, suffix: str, write: Callable[[Path], None], read: Callable[[Path], T]) -> T:
@@ -37,7 +36,8 @@ def cached_file(key: bytes, suffix: str, write: Callable[[Path], None], read: Ca
         return read(path)
     except OSError:
         with TemporaryDirectory(prefix="senone-", ignore_cleanup_errors=True) as folder:
-            write(path := Path(folder, path.name))
+            path = Path(folder, path.name)
+            write(path)
             return read(path)
 
 
@@ -56,7 +56,8 @@ def cached_folder(key: bytes, build: Callable[[Path], None]) -> Path:
                 build(folder)
                 write_bytes(folder / _SIZES, json.dumps(_sizes(folder)).encode())
     except OSError:
-        atexit.register(shutil.rmtree, folder := Path(mkdtemp(prefix="senone-")), ignore_errors=True)
+        folder = Path(mkdtemp(prefix="senone-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
         build(folder)
     return folder
 
@@ -76,7 +77,8 @@ def cached(key: bytes, suffix: str, derive: Callable[[], bytes]) -> bytes:
     path = _place(key, suffix)
     with suppress(OSError):
         stored = path.read_bytes()
-        if hashlib.sha256(content := stored[32:]).digest() == stored[:32]:
+        checksum, content = stored[:32], stored[32:]
+        if hashlib.sha256(content).digest() == checksum:
             return content
     content = derive()
     with suppress(OSError):

@@ -40,14 +40,17 @@ class Effects(NamedTuple):
 
     def command(self, location: Location) -> str:
         """An entry that Kaldi can run too."""
-        earlier = (
-            f"{location} "
-            if location.is_pipe
-            else f"wav-copy {shlex.quote(str(location))} - | " * bool(location.offset)
-        )
-        source = "-t wav -" if earlier else shlex.quote(str(location))
-        volume, speed = f"--vol {self.volume:f} " * (self.volume != 1), f"speed {self.speed:g} " * (self.speed != 1)
-        return f"{earlier}sox {volume}{source} -t wav - {speed}|" if volume or speed else str(location)
+        if self.speed == self.volume == 1:
+            return str(location)
+        if location.is_pipe:
+            earlier, source = f"{location} ", "-t wav -"
+        elif location.offset:
+            earlier, source = f"wav-copy {shlex.quote(str(location))} - | ", "-t wav -"
+        else:
+            earlier, source = "", shlex.quote(str(location))
+        volume = "" if self.volume == 1 else f"--vol {self.volume:f} "
+        speed = "" if self.speed == 1 else f"speed {self.speed:g} "
+        return f"{earlier}sox {volume}{source} -t wav - {speed}|"
 
 
 @dataclass(frozen=True, slots=True)

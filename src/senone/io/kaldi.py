@@ -45,7 +45,8 @@ class Reader:
     def parse(self, parser: Callable[["Reader"], T]) -> T:
         """Read one object, binary or text as its first bytes say."""
         self.binary = self.data[self.position : self.position + 2] == b"\0B"
-        self.position += 2 * self.binary
+        if self.binary:
+            self.position += 2
         try:
             return parser(self)
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:

@@ -29,6 +29,11 @@ class _Frame(NamedTuple):
     rate: int
     is_mono: bool
 
+    @property
+    def kind(self) -> tuple[int, int, bool]:
+        """What all frames of one recording share."""
+        return self.samples, self.rate, self.is_mono
+
     @classmethod
     def of(cls, data: bytes) -> "_Frame | None":
         if not _FRAME.match(data):
@@ -63,16 +68,20 @@ def _read(stream: IO[bytes], place: int, count: int) -> bytes:
 def _frames(stream: IO[bytes], size: int, most_junk: float = float("inf")) -> Iterator[tuple[int, _Frame, bytes]]:
     """Each frame with its place and its first bytes. After anything else, one counts only if its like follows."""
     place, last = 0, None
+
+    def is_followed(frame: _Frame) -> bool:
+        after = _Frame.of(_read(stream, place + frame.size, 4))
+        return after is not None and after.kind == frame.kind
+
     while most_junk > 0 and len(data := _read(stream, place, _XING_WITHIN)) > 4:
         if tag := _TAG.match(data):
             place += 10 + sum(byte << 7 * power for power, byte in enumerate(tag[1][::-1]))
-        elif (frame := _Frame.of(data)) and place + frame.size <= size and (
-            frame[1:] == last or ((after := _Frame.of(_read(stream, place + frame.size, 4))) and after[1:] == frame[1:])
-        ):  # fmt: skip
+        elif (frame := _Frame.of(data)) and place + frame.size <= size and (frame.kind == last or is_followed(frame)):
             yield place, frame, data
-            place, last = place + frame.size, frame[1:]
+            place, last = place + frame.size, frame.kind
         else:
-            found = _FRAME_OR_TAG.search(block := _read(stream, place + 1, _SEARCHED_BYTES))
+            block = _read(stream, place + 1, _SEARCHED_BYTES)
+            found = _FRAME_OR_TAG.search(block)
             step = 1 + (found.start() if found else max(0, len(block) - 10))
             place, most_junk, last = place + step, most_junk - step, None
 
@@ -83,7 +92,7 @@ def _counted(stream: IO[bytes], size: int) -> Iterator[bytes]:
     place, first, data = next(frames)
     runs, count = [range(place, place + first.size)], 1
     for place, frame, start in frames:
-        if frame[1:] != first[1:]:
+        if frame.kind != first.kind:
             raise SenoneError("is joined from MP3s that differ in rate or channels: convert it, or cut it apart")
         if not _XING.search(start):
             runs.append(range(runs.pop().start if runs[-1].stop == place else place, place + frame.size))

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +74,8 @@ def parse_arpa(blocks: Iterator[Block], path: Path, highest_order: int) -> tuple
     """The vocabulary, and each order's n-grams as the file lists them."""
     lines = _Lines(blocks)
     while True:
-        deque(lines.until_heading(), 0)
+        for _ in lines.until_heading():  # prose may come first
+            pass
         if (line := lines.next()[1]) == _DATA:
             break
         if not line:
@@ -88,7 +89,7 @@ def parse_arpa(blocks: Iterator[Block], path: Path, highest_order: int) -> tuple
     while (heading := _SECTION.fullmatch(line)) and int(heading[1]) == len(sections) + 1:
         if len(sections) == highest_order:
             raise SenoneError(f"has longer n-grams than the limit of {highest_order} words", path, number)
-        blocks_of_order = (block for part in ([Block.of("")], lines.until_heading()) for block in part)
+        blocks_of_order = chain([Block.of("")], lines.until_heading())  # an order may have no lines
         parts = [_parse_lines(block, len(sections) + 1, spellings, path) for block in blocks_of_order]
         words, log_probs, backoffs = map(np.concatenate, zip(*parts, strict=True))
         sections.append((words, log_probs, backoffs))

@@ -40,7 +40,9 @@ def estimate_numbered(tokens: np.ndarray, order: int, vocabulary: list[str], ign
     if len(tokens) > _MOST_TOKENS:
         raise SenoneError(f"a language model can be estimated from at most {_MOST_TOKENS:,} words")
     size = len(vocabulary)
-    orders, keys = _smooth(*_count(tokens, order, size), size, ignored)
+    keys, counts, suffixes = _count(tokens, order, size)
+    orders = _smooth(keys, counts, suffixes, size, ignored)
+    del counts, suffixes
     if ignored < 0:
         return NgramModel(vocabulary, orders, keys)
     orders[0].backoffs[ignored] = 0
@@ -51,7 +53,7 @@ def estimate_numbered(tokens: np.ndarray, order: int, vocabulary: list[str], ign
 
 def _smooth(
     keys: list[np.ndarray], counts: list[np.ndarray], suffixes: list[np.ndarray], size: int, ignored: int
-) -> tuple[list[Ngrams], list[np.ndarray]]:
+) -> list[Ngrams]:
     orders: list[Ngrams] = []
     words, lower = np.empty((1, 0), np.int32), np.array([1 / (size - 1)])
     for n in range(len(keys)):
@@ -69,16 +71,14 @@ def _smooth(
             orders[-1].backoffs[:] = to_logs(gamma)
         log_probs = to_logs(lower * (last != START))
         orders.append(Ngrams(words, log_probs, np.zeros_like(log_probs)))
-    return orders, keys
+    return orders
 
 
 def _count(tokens: np.ndarray, order: int, size: int) -> tuple[list[np.ndarray], list[np.ndarray], list[np.ndarray]]:
     """For each order: the n-grams' keys, their counts, and the index of each less its first word."""
-    keys, counts, suffixes = (
-        [np.arange(size)],
-        [np.bincount(tokens, minlength=size)],
-        [np.zeros(size, np.int32)],
-    )
+    keys = [np.arange(size)]
+    counts = [np.bincount(tokens, minlength=size)]
+    suffixes = [np.zeros(size, np.int32)]
     ending_at = tokens  # the index of the n-gram that ends at each token, or -1 across sentences
     for _ in range(1, order):
         ends = np.flatnonzero((ending_at[:-1] >= 0) & (tokens[1:] != START)).astype(np.int32) + 1

@@ -49,23 +49,14 @@ def read_lexicon(path: Path, on_fault: OnFault = stop) -> list[Pronunciation]:
     rows = []
     for number, line in read_lines(path, LARGEST_LEXICON, on_fault):
         fields = list(map(sys.intern, split_words(line)))
-        word, tab, rest = line.partition("\t")
-        if (
-            tab
-            and len(word.split()) > 1 < len(rest.split())
-            and not ("#" in line or line.startswith(";;") or _NUMBER.fullmatch(word.split()[1]))
-        ):
-            on_fault(SenoneError(f"a word can't hold a space: write {'_'.join(word.split())}", path, number))
+        if spaced := _word_with_spaces(line):
+            on_fault(SenoneError(f"a word can't hold a space: write {'_'.join(spaced)}", path, number))
         elif fields and fields != ["#"] and not line.startswith(_COMMENT_STARTS):
             rows.append((number, fields[: fields.index("#", 1)] if "#" in fields[1:] else fields))
     if not rows:
         raise SenoneError("holds no pronunciations", path)
     # Digits can be phones too (in SAMPA), so a bare `1` is a probability only if every line has a number there.
-    on_every_line = max(
-        n
-        for n in (0, 1, 4)
-        if all(len(f) > n + 1 and all(map(_NUMBER.fullmatch, f[1 : n + 1])) for _, f in rows) or not n
-    )
+    on_every_line = next((n for n in (4, 1) if all(_has_numbers(fields, n) for _, fields in rows)), 0)
     if any(len(fields) > 2 and _NUMBER.fullmatch(fields[1]) and not fields[1].isdigit() for _, fields in rows):
         rows = [(n, [f[0], "1.0", *f[2:]] if f[1:2] == ["1"] and len(f) > 2 else f) for n, f in rows]
     if len(rows) > 20 and sum("," in fields[0][1:-1] or ";" in fields[0][1:-1] for _, fields in rows) > len(rows) / 2:
@@ -84,6 +75,19 @@ def read_lexicon(path: Path, on_fault: OnFault = stop) -> list[Pronunciation]:
             pauses = Pauses(*map(float, fields[1:4])) if count == 4 else None
             entries.setdefault((word, phones), Pronunciation(word, phones, probability, pauses))
     return list(entries.values())
+
+
+def _word_with_spaces(line: str) -> list[str]:
+    """The parts of a word such as `new york`, which only a tab after it gives away. Empty for any other line."""
+    if "\t" not in line or "#" in line or line.startswith(";;"):
+        return []
+    parts, phones = (side.split() for side in line.split("\t", 1))
+    return parts if len(parts) > 1 and len(phones) > 1 and not _NUMBER.fullmatch(parts[1]) else []
+
+
+def _has_numbers(fields: list[str], count: int) -> bool:
+    """Whether so many lie between the word and its phones."""
+    return len(fields) > count + 1 and all(map(_NUMBER.fullmatch, fields[1 : count + 1]))
 
 
 def _fault(word: str, phones: tuple[str, ...], probability: float) -> str | None:

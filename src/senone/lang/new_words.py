@@ -49,10 +49,8 @@ class Guesser:
             return self
         entries = self.dictionary.pronunciations
         in_capitals = 2 * sum(entry.word.isupper() for entry in entries) > len(entries)
-        pauses, new = (
-            usual_pauses(entries) if self.dictionary.sentence_pauses else None,
-            dict[str, list[Pronunciation]](),
-        )
+        pauses = usual_pauses(entries) if self.dictionary.sentence_pauses else None
+        new: dict[str, list[Pronunciation]] = {}
         for written, _ in missing.most_common():
             word = key = self._vocabulary.lower(written)
             if in_capitals and self._vocabulary.lower(key.upper()) == key:  # which ß and Turkish's i do not survive

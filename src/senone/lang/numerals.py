@@ -50,7 +50,8 @@ def _words(number: int, joint: str = " ") -> str:
     if number < 100:
         return _TENS[number // 10] + (f" {_SMALL[number % 10]}" if number % 10 else "")
     power = (len(str(number)) - 1) // 3
-    (count, rest), name = divmod(number, 1000**power if power else 100), SCALES[power - 1] if power else "hundred"
+    count, rest = divmod(number, 1000**power if power else 100)
+    name = SCALES[power - 1] if power else "hundred"
     return f"{_words(count, joint)} {name}" + ((joint if rest < 100 else " ") + _words(rest, joint) if rest else "")
 
 
@@ -95,15 +96,16 @@ def integer(text: str) -> Ways:
         return digits(text)
     number = int(text)
     if len(text) == 1:
-        return either((_SMALL[number], 0.75), ("oh", 0.2 * (not number)), ("nought", 0.05 * (not number)))
+        return {_SMALL[number]: 1.0} if number else either(("zero", 0.75), ("oh", 0.2), ("nought", 0.05))
     if text[0] == "0":
         return either((digits(text), 0.8), (cardinal(number), 0.2))
     is_round = number % 1000 == 0
     if len(text) > 4:
         return either((cardinal(number), 5 if is_round else 0.6 if len(text) < 7 else 0.2), (digits(text), 0.5))
-    pairs = 0 if len(text) == 2 or is_round else 4 if 1010 <= number < 2000 or 2010 <= number < 2100 else 0.2
-    spelled = 0.03 if len(text) == 2 or is_round else 0.2
-    return either((cardinal(number), 1), (_in_pairs(number), pairs), (digits(text), spelled))
+    if len(text) == 2 or is_round:
+        return either((cardinal(number), 1), (digits(text), 0.03))
+    is_year = 1010 <= number < 2000 or 2010 <= number < 2100
+    return either((cardinal(number), 1), (_in_pairs(number), 4 if is_year else 0.2), (digits(text), 0.2))
 
 
 def amount(text: str) -> Ways:
@@ -154,7 +156,8 @@ def money(text: str, unit: tuple[str, str], cent: tuple[str, str]) -> Ways:
     units = then(either((count, 1), ("a", 0.7 * (whole == "1"))), either((unit[whole != "1"], 1), (unit[0], 0.08)))
     if not cents:
         return either((units, 1), (count, 0.1))
-    small, short = f"{_words(cents)} {cent[cents != 1]}", ("oh " if cents < 10 else "") + _words(cents)
+    small = f"{_words(cents)} {cent[cents != 1]}"
+    short = ("oh " if cents < 10 else "") + _words(cents)
     if not whole.strip("0"):
         return either((small, 1), (then(amount(text), unit[1]), 0.1))
     rest = either((f"and {small}", 0.55), (short, 0.3), (small, 0.15))

@@ -24,7 +24,9 @@ def in_phones(entries: list[Pronunciation], known: list[str], path: Path | None)
         unmarked = _IPA_STRESS.sub("", key(phone))
         return [key(phone), unmarked, _DIGIT_STRESS.sub("", unmarked)]
 
-    exact, matches, lacking = {key(phone): phone for phone in known}, {}, dict[str, list[str]]()
+    exact = {key(phone): phone for phone in known}
+    matches = {}
+    lacking: dict[str, list[str]] = {}
     for phone in sorted(used - set(known)):
         forms = spellings(phone)
         rivals = [rival for rival in known if spellings(rival)[-1] == forms[-1]]

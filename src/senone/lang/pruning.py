@@ -168,13 +168,14 @@ def _fit(orders: list[_Order], counts: list[_Counts]) -> list[np.ndarray]:
             own = (own - above[0].by_suffix(counts[n + 1].ngrams)).clip(0)
             direct = (direct - order.by_suffix(counts[n + 1].histories)).clip(0)
         own = own + prior[order.histories] * order.probabilities
-        rest = (backing_off[n] + prior * _left_over(order, order.probabilities)) * (n > 0)
+        rest = backing_off[n] + prior * _left_over(order, order.probabilities) if n else np.zeros(1)
         probabilities = order.probabilities
         for _ in range(_FITTING_STEPS if above else 1):
             draws, hidden = direct + prior, np.zeros(1)
             for longer in above:
                 drawn = backing_off[n + 1] / _left_over(longer, probabilities[longer.suffixes])
-                draws, hidden = draws + order.by_suffix(drawn), longer.by_suffix(drawn[longer.histories])
+                draws = draws + order.by_suffix(drawn)
+                hidden = longer.by_suffix(drawn[longer.histories])
             rates = own / np.maximum(draws[order.histories] - hidden, prior[order.histories])
             probabilities = rates / (order.by_history(rates) + rest / draws + _TINY)[order.histories]
         fitted.append(probabilities)

@@ -59,7 +59,8 @@ def is_marker(token: str) -> bool:
 
 def marker_in(token: str) -> str:
     """The marker that `token` is, less the punctuation of its sentence. Empty if it is none."""
-    return bare if is_marker(bare := token.strip(_AROUND_MARKERS)) else ""
+    bare = token.strip(_AROUND_MARKERS)
+    return bare if is_marker(bare) else ""
 
 
 def token_spans(text: str) -> Iterator[tuple[int, int]]:
@@ -71,7 +72,8 @@ def token_spans(text: str) -> Iterator[tuple[int, int]]:
         start, end = token.span()
         if not (token[0].isalnum() or is_marker(token[0])):
             for glue in _GLUE.finditer(token[0]):
-                yield start, (start := token.start() + glue.end())
+                yield start, token.start() + glue.end()
+                start = token.start() + glue.end()
         yield start, end
 
 
@@ -215,7 +217,8 @@ def _roman(previous: str, core: str, own: Ways, has_case: bool) -> Ways:
     after_name = has_case and previous.istitle() and len(previous) > 3 and value < 40
     if not (is_numbered or after_name or is_plain or (len(numeral) > 3 and numeral != "MIDI")):
         return {}
-    count, nth = numerals.integer(str(value)) if value > 999 else numerals.cardinal(value), numerals.ordinal(value)
+    count = numerals.integer(str(value)) if value > 999 else numerals.cardinal(value)
+    nth = numerals.ordinal(value)
     ways = either((count, 1), (then("the", nth), 3 if after_name and not is_numbered else 0.2), (nth, 0.1))
     ways = {words + apostrophe + ending.lower(): p for words, p in ways.items()}
     is_doubtful = len(numeral) == 1 and not (is_numbered and has_case)

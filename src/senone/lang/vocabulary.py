@@ -86,7 +86,10 @@ class Vocabulary:
         """The number of `word` as written or, failing that, in another case."""
         if is_reserved(word):
             return None
-        return self.words.ids.get(word) or self._folded.get(key := self.lower(word)) or self._folded.get(key.casefold())
+        if number := self.words.ids.get(word):
+            return number
+        key = self.lower(word)
+        return self._folded.get(key) or self._folded.get(key.casefold())
 
     @cached_property
     def is_english(self) -> bool:
@@ -136,7 +139,7 @@ class Vocabulary:
         return [t.written for t in tokens if self.unknown in t.words and self.find(t.written) != self.unknown]
 
     def words_among(self, tokens: Iterable[str]) -> set[int]:
-        """Quickly, and so only those that are written out."""
+        """The lexicon's words that `tokens` spell as they stand. For speed, no numeral is read out."""
         found = (self._is_word(token[start:end]) for token in tokens for start, end in self._spans(token))
         return set(filter(None, found))
 
@@ -157,7 +160,8 @@ class Vocabulary:
         joined = on_one_line(token)
         if "\n" not in token or self._has_all(self._spell(joined)):
             return joined
-        return hyphenated if self._has_all(self._spell(hyphenated := on_one_line(token, "-"))) else joined
+        hyphenated = on_one_line(token, "-")
+        return hyphenated if self._has_all(self._spell(hyphenated)) else joined
 
     def _is_word(self, written: str) -> int | None:
         return self.find(strip_punctuation("".join(split_words(written))))
@@ -187,8 +191,10 @@ class Vocabulary:
             return ()
         if self.find(token):
             return (token,)
-        if self.find(bare := strip_punctuation(token)) is None:  # a lexicon may have stress marks too
-            bare = strip_punctuation(token := as_spelled(token))
+        bare = strip_punctuation(token)
+        if self.find(bare) is None:  # a lexicon may have stress marks too
+            token = as_spelled(token)
+            bare = strip_punctuation(token)
         if not bare:
             return ()
         for form in (strip_punctuation(token, keep="'."), strip_punctuation(token, keep="'"), bare):

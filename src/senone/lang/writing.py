@@ -62,7 +62,8 @@ def word_ends(token: str, is_word: Callable[[str], object]) -> Iterator[int]:
         piece = token[start:end]
         if _HAS_UNSPACED.search(piece) and not is_word(piece):
             yield from (start + cut for cut in _cuts(piece, is_word))
-        yield (start := end)
+        yield end
+        start = end
 
 
 def _cuts(text: str, is_word: Callable[[str], object]) -> list[int]:
