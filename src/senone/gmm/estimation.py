@@ -10,7 +10,7 @@ from senone.runtime.jit import summing_helper, summing_kernel
 
 MIN_VARIANCE = 1e-3
 _MIN_WEIGHT = 1e-5
-_FRAMES_FOR_A_SPLIT = 20  # no pdf grows past one Gaussian for this many frames
+_FRAMES_FOR_A_SPLIT = 20  # a pdf gets at most one Gaussian for every so many frames
 _NEGLIGIBLE = 1e-5
 
 
@@ -54,9 +54,8 @@ class MixtureStats:
         kept[np.lexsort((counts, pdf_of))[old.offsets[1:] - 1]] = True
         weights = np.maximum(counts[kept], 1e-10)
         weights /= np.bincount(pdf_of[kept], weights)[pdf_of[kept]]
-        return Mixtures(
-            np.searchsorted(pdf_of[kept], np.arange(old.num_pdfs + 1)), weights, means[kept], variances[kept]
-        )
+        offsets = np.searchsorted(pdf_of[kept], np.arange(old.num_pdfs + 1))
+        return Mixtures(offsets, weights, means[kept], variances[kept])
 
 
 def single_gaussians(stats: np.ndarray, min_variance: float = 0.01) -> Mixtures:

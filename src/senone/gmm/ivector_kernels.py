@@ -12,10 +12,8 @@ _CLOSE_ENOUGH = 0.01  # the precision is at least the identity, so the error is 
 @kernel
 def best_gaussians(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The `count` best columns of each row, best first, and their likelihoods as shares of the best one's."""
-    chosen, shares = (
-        np.zeros((len(scores), count), np.int32),
-        np.full((len(scores), count), -np.inf, np.float32),
-    )
+    chosen = np.zeros((len(scores), count), np.int32)
+    shares = np.full((len(scores), count), -np.inf, np.float32)
     for t in range(len(scores)):
         best, which, bar = shares[t], chosen[t], np.float32(-np.inf)
         for g in range(scores.shape[1]):
@@ -106,7 +104,8 @@ def estimate(
     """
     (values, chosen, shares), (means, terms) = frames, model
     (min_post, scale, max_count), (linear, quadratic, ivector) = settings, state
-    (gaussians, features), width = means.shape, len(linear)
+    gaussians, features = means.shape
+    width = len(linear)
     counts, sums = np.zeros(gaussians), np.zeros((gaussians, features), np.float32)
     touched, is_touched = np.empty(gaussians, np.int64), np.zeros(gaussians, np.bool_)
     work, done = np.empty((3, width)), 0
@@ -116,9 +115,12 @@ def estimate(
             row, weight = rows[index], weights[index]
             kept, total = prune(shares[row], min(0.99, min_post / abs(weight))) if weight else (0, 1.0)
             for place in range(kept):
-                g, posterior = chosen[row, place], np.float32(shares[row, place] / total * scale * weight)
+                g = chosen[row, place]
+                posterior = np.float32(shares[row, place] / total * scale * weight)
                 if not is_touched[g]:
-                    is_touched[g], touched[num_touched], num_touched = True, g, num_touched + 1
+                    is_touched[g] = True
+                    touched[num_touched] = g
+                    num_touched += 1
                 counts[g] += posterior
                 for d in range(features):
                     sums[g, d] += posterior * (values[row, d] - means[g, d])

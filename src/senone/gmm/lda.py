@@ -58,9 +58,8 @@ class LdaStats:
         classes, and so shrinks the useless ones without dropping them.
         """
         directions, spread, mean = self._discriminants(dim)
-        u, singular, vt = np.linalg.svd(
-            directions * np.sqrt((within_class_factor + spread) / (1 + spread))[:, None], False
-        )
+        scales = np.sqrt((within_class_factor + spread) / (1 + spread))
+        u, singular, vt = np.linalg.svd(directions * scales[:, None], full_matrices=False)
         return _centred((u * singular.clip(max=max_singular_value)) @ vt, mean)
 
     def pca(self, dim: int, normalize_variance: bool = True, normalize_mean: bool = True) -> np.ndarray:

@@ -122,7 +122,8 @@ class Mixtures:
         offsets = np.cumsum([0, *(len(part[0]) for part in parts)])
         mixtures = cls(offsets, weights, scaled_means / precisions, 1 / precisions)
         # The constants follow from the rest, but Kaldi's are rounded in their third decimal, and so are its scores.
-        if len(stored := np.concatenate(constants)) == len(weights) and np.allclose(stored, mixtures.constants):
+        stored = np.concatenate(constants)
+        if len(stored) == len(weights) and np.allclose(stored, mixtures.constants):
             mixtures.constants[:] = stored
         return mixtures
 

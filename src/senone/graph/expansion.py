@@ -8,12 +8,12 @@ import numpy as np
 
 from senone.fst.fst import Fst, assemble, edge
 from senone.fst.pairs import number_of, numbering
+from senone.hmm.topology import PHONE_BITS
 from senone.hmm.transitions import LEAVES_PHONE, Arcs, TransitionModel
 from senone.hmm.tree import Tree
 from senone.runtime.jit import helper, kernel
 
-_PHONE_BITS = 15
-_PHONE_MASK = (1 << _PHONE_BITS) - 1
+_PHONE_MASK = (1 << PHONE_BITS) - 1
 _FLUSHING = -1  # in place of a state of the phone graph, once a path has left it
 
 
@@ -29,7 +29,7 @@ def add_context(fst: Fst, width: int, centre: int) -> tuple[Fst, np.ndarray]:
 
     A window whose centre is 0 has no HMM. It stands for a phone read before any could be put out.
     """
-    lookahead, history_mask = width - 1 - centre, (1 << _PHONE_BITS * (width - 1)) - 1
+    lookahead, history_mask = width - 1 - centre, (1 << PHONE_BITS * (width - 1)) - 1
     states = numbering(fst.start, 0)  # (state, the last phones read)
     labels = numbering(0, 0)  # (window, 0); number 0 is epsilon
     finals, edges = [], []
@@ -37,16 +37,16 @@ def add_context(fst: Fst, width: int, centre: int) -> tuple[Fst, np.ndarray]:
     while state < len(states[0]):
         here, history = states[0][state]
         final = 0.0 if here == _FLUSHING else np.float64(fst.finals[here])
-        if final < np.inf and history & ((1 << _PHONE_BITS * lookahead) - 1):
-            window = history << _PHONE_BITS
-            rest = window & history_mask if window & ((1 << _PHONE_BITS * lookahead) - 1) else 0
+        if final < np.inf and history & ((1 << PHONE_BITS * lookahead) - 1):
+            window = history << PHONE_BITS
+            rest = window & history_mask if window & ((1 << PHONE_BITS * lookahead) - 1) else 0
             edges.append(edge(state, number_of(labels, window, 0), 0, final, number_of(states, _FLUSHING, rest)))
             final = np.inf
         finals.append(final)
         for index in range(fst.offsets[here], fst.offsets[here + 1]) if here != _FLUSHING else range(0):
             arc, label, following = fst.arcs[index], 0, history
             if arc.ilabel:
-                window = history << _PHONE_BITS | min(arc.ilabel, _PHONE_MASK)
+                window = history << PHONE_BITS | min(arc.ilabel, _PHONE_MASK)
                 label, following = number_of(labels, window, 0), window & history_mask
             edges.append(edge(state, label, arc.olabel, arc.weight, number_of(states, arc.target + 0, following)))
         state += 1
@@ -54,7 +54,7 @@ def add_context(fst: Fst, width: int, centre: int) -> tuple[Fst, np.ndarray]:
     windows = np.empty((len(labels[0]), width), np.int32)
     for row, (window, _) in enumerate(labels[0]):
         for position in range(width):
-            windows[row, position] = window >> _PHONE_BITS * (width - 1 - position) & _PHONE_MASK
+            windows[row, position] = window >> PHONE_BITS * (width - 1 - position) & _PHONE_MASK
     return assemble(0, finals, edges), windows
 
 

@@ -29,7 +29,8 @@ def word_labels(model: NgramModel, vocabulary: Vocabulary) -> np.ndarray:
 def grammar_fst(full: NgramModel, vocabulary: Vocabulary, with_unknown: bool = True) -> Fst:
     """Each history that has continuations is a state. State 0 is the empty history."""
     labels = word_labels(full, vocabulary)
-    labels[(labels == vocabulary.unknown) & (not with_unknown)] = _ABSENT
+    if not with_unknown:
+        labels[labels == vocabulary.unknown] = _ABSENT
     model = full.within(full.vocabulary, np.where(labels == _ABSENT, -1, np.arange(len(labels))))
 
     # state_of[n][i] is the state of the i-th n-gram as a history, or -1.

@@ -31,10 +31,9 @@ def trigram_of(source: Text | Iterable[str], vocabulary: Vocabulary, more_words:
     if isinstance(source, Text):
         text, path = source, source.path
     else:
-        text, path = (
-            Text.parse([Block.of("".join(f"{closed_up(line)}\n" for line in source))], Path("the transcripts")),
-            None,
-        )
+        lines = "".join(f"{closed_up(line)}\n" for line in source)
+        text, path = Text.parse([Block.of(lines)], Path("the transcripts")), None
+        del lines
     for written, count in text.counts().items():
         tokens = vocabulary.tokens(written)
         unknown.update(dict.fromkeys(vocabulary.unknown_among(tokens), count))
@@ -77,9 +76,8 @@ def renumbered(grammar: Fst, old: SymbolTable, vocabulary: Vocabulary) -> Fst:
     """The same grammar in the numbers of `vocabulary`, without the words that it lacks."""
     used = np.union1d(grammar.arcs["ilabel"], grammar.arcs["olabel"]).tolist()
     words = [label for label in used if label and old[label] not in (EPSILON, BACKOFF)]
-    found = word_labels(
-        NgramModel([SENTENCE_START, SENTENCE_END, *(old[label] for label in words)], [], []), vocabulary
-    )[2:]
+    only_words = NgramModel([SENTENCE_START, SENTENCE_END, *(old[label] for label in words)], [], [])
+    found = word_labels(only_words, vocabulary)[2:]
     labels = np.full(max(old.symbols) + 1, -1, np.int32)
     labels[words], labels[0] = np.where(found > 0, found, -1), 0
     if BACKOFF in old.ids:

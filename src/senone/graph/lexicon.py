@@ -18,7 +18,8 @@ def disambiguate(spellings: Sequence[tuple[str, ...]]) -> list[int]:
     used: Counter[tuple[str, ...]] = Counter()
     markers = []
     for spelling in spellings:
-        used[spelling] += counts[spelling] > 1 or spelling in prefixes
+        if counts[spelling] > 1 or spelling in prefixes:
+            used[spelling] += 1
         markers.append(used[spelling])
     return markers
 
@@ -47,7 +48,7 @@ def lexicon_fst(
         edges.append((between, phones.ids[BACKOFF], words.ids[BACKOFF], 0, between))
     edges += [(start, 0, 0, cost, target) for target, cost in exits]
 
-    free = marked + bool(silence_marker)
+    free = marked + 1 if silence_marker else marked
     for entry in entries:
         state, word, weight = between, words.ids[entry.word], -math.log(entry.probability)
         for phone in entry.phones[:-1]:
@@ -79,17 +80,12 @@ def lexicon_fst_with_pauses(
         edges += [(state, phones.ids[BACKOFF], words.ids[BACKOFF], 0, state) for state in (paused, not_paused)]
     state = not_paused
     for entry in entries:
-        pauses, (first, *rest), state = entry.pauses or Pauses(0.5), entry.phones, state + 1
+        pauses = entry.pauses or Pauses(0.5)
+        first, *rest = entry.phones
+        state += 1
         for source, factor in ((paused, pauses.if_paused), (not_paused, pauses.if_not_paused)):
-            edges.append(
-                (
-                    source,
-                    phones.ids[first],
-                    words.ids[entry.word],
-                    pause_cost(factor) - math.log(entry.probability),
-                    state,
-                )
-            )
+            cost = pause_cost(factor) - math.log(entry.probability)
+            edges.append((source, phones.ids[first], words.ids[entry.word], cost, state))
         for phone in rest:
             edges.append((state, phones.ids[phone], 0, 0, state + 1))
             state += 1

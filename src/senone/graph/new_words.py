@@ -30,8 +30,10 @@ def word_edges(
     edges: list[Edge] = [(state, 0, 0, _PAUSE_COST, ends[phone]) for phone, state in said.items()]
     edges += [(state, pause, 0, _PAUSE_COST, ends[pause]) for state in said.values()]
     free += len(said) + len(ends)
-    for label, (first, *rest), cost in words:
-        states, free = [*range(free, free + len(rest)), said[[first, *rest][-1]]], free + len(rest)
+    for label, phones, cost in words:
+        first, *rest = phones
+        states = [*range(free, free + len(rest)), said[phones[-1]]]
+        free += len(rest)
         edges += [(root, first, label, cost, states[0]) for root in roots]
         edges += [(states[n], phone, 0, 0, states[n + 1]) for n, phone in enumerate(rest)]
     return edges, ends

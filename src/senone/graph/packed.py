@@ -63,7 +63,8 @@ def unpacked_graph(model: Path) -> Path:
         from senone.graph.grammar import grammar_fst
         from senone.graph.hclg import usual_self_loop_scale
 
-        lang, (tree, transitions) = Lang(model / "lang").unpacked, read_hmms(model / "am")
+        lang = Lang(model / "lang").unpacked
+        tree, transitions = read_hmms(model / "am")
         log.info("building the model's graph, once")
         with progress("building the graph", 0):
             words = lm_words(lang)

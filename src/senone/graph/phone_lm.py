@@ -11,9 +11,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from senone.fst.fst import Fst, from_columns
+from senone.hmm.topology import PHONE_BITS
 from senone.options import Options
-
-_PHONE_BITS = 15
 
 
 class PhoneLmOptions(Options):
@@ -36,9 +35,9 @@ def phone_lm(sequences: Iterable[np.ndarray], options: PhoneLmOptions) -> Fst:
     gap = np.zeros(longest, np.int64)
     stream = np.concatenate([gap, *(part for sequence in sequences for part in (sequence, gap))])
     places = np.flatnonzero((stream > 0) | (np.roll(stream, 1) > 0))
-    packed = sum(stream[places - back] << _PHONE_BITS * back for back in range(longest + 1))
+    packed = sum(stream[places - back] << PHONE_BITS * back for back in range(longest + 1))
     ngrams, counts = np.unique(packed, return_counts=True)
-    phones, histories = _last(ngrams, 1), ngrams >> _PHONE_BITS
+    phones, histories = _last(ngrams, 1), ngrams >> PHONE_BITS
 
     shortest, budget = options.no_prune_ngram_order - 1, options.num_extra_lm_states
     extended: list[np.ndarray] = []
@@ -55,14 +54,14 @@ def phone_lm(sequences: Iterable[np.ndarray], options: PhoneLmOptions) -> Fst:
         longer = _last(histories, length) | length << 60
         candidates, gains = _gains(state_of(histories), longer, phones, counts)
         if extended:  # a state can only be entered if the history before its last phone is known
-            known = _last(candidates >> _PHONE_BITS, length - 1) | length - 1 << 60
+            known = _last(candidates >> PHONE_BITS, length - 1) | length - 1 << 60
             gains *= np.isin(known, extended[-1])
         best = np.argsort(-gains, kind="stable")[: budget // (longest + 1 - length)]
         extended.append(candidates[best[gains[best] > 1e-6]])
         budget -= len(extended[-1])
 
     states, sources = np.unique(state_of(histories), return_inverse=True)
-    _, first, arc_of = np.unique(sources << _PHONE_BITS | phones, return_index=True, return_inverse=True)
+    _, first, arc_of = np.unique(sources << PHONE_BITS | phones, return_index=True, return_inverse=True)
     costs = -np.log(np.bincount(arc_of, counts) / np.bincount(sources, counts)[sources[first]])
     sources, phones, targets = sources[first], phones[first], np.searchsorted(states, state_of(ngrams[first]))
     finals, goes_on = np.full(len(states), np.inf), phones > 0
@@ -72,7 +71,7 @@ def phone_lm(sequences: Iterable[np.ndarray], options: PhoneLmOptions) -> Fst:
 
 
 def _last(packed: np.ndarray, count: int) -> np.ndarray:
-    return packed & ((1 << _PHONE_BITS * count) - 1)
+    return packed & ((1 << PHONE_BITS * count) - 1)
 
 
 def _gains(
@@ -82,7 +81,7 @@ def _gains(
 
     def log_probs(states: np.ndarray) -> np.ndarray:
         state = np.unique(states, return_inverse=True)[1]
-        pair = np.unique(state << _PHONE_BITS | phones, return_inverse=True)[1]
+        pair = np.unique(state << PHONE_BITS | phones, return_inverse=True)[1]
         return np.log(np.bincount(pair, counts)[pair] / np.bincount(state, counts)[state])
 
     distinct, child = np.unique(children, return_inverse=True)

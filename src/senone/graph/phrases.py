@@ -73,13 +73,17 @@ def open_grammar(
         label = written.setdefault(text, len(written))
         for words, probability in forms:
             first, *rest = (spoken.setdefault(word, len(spoken)) for word in words)
-            states, free, own = [*range(free, free + len(rest)), target], free + len(rest), -math.log(probability)
+            states = [*range(free, free + len(rest)), target]
+            free += len(rest)
+            own = -math.log(probability)
             edges += [(source, first, label, cost + own, states[0]), (outside, first, label, anywhere + own, states[0])]
             edges += [(states[n], word, CONTINUED, 0, states[n + 1]) for n, word in enumerate(rest)]
     leaving = (0, _REORDERING_COST) if any_order else (OTHER, LEAVING_COST)
     for state, final in enumerate(tree.finals.tolist()):
-        edges += [(state, 0, 0, final, 0)] if final < math.inf else []
-        edges += [(state, 0, *leaving, outside)] if not state or tree.offsets[state] < tree.offsets[state + 1] else []
+        if final < math.inf:
+            edges.append((state, 0, 0, final, 0))
+        if not state or tree.offsets[state] < tree.offsets[state + 1]:
+            edges.append((state, 0, *leaving, outside))
     return PhraseGrammar(from_edges(0, {0: 0, outside: 0}, edges), SymbolTable(spoken), SymbolTable(written))
 
 
@@ -116,7 +120,8 @@ def _sayable(rows: list[list[_Token]], can_say: Callable[[str], object], any_ord
                 tokens.append((text, tuple((words, probability / said[0][1]) for words, probability in said)))
             else:
                 lacking[text] = None
-        kept += [tokens] if tokens else []
+        if tokens:
+            kept.append(tokens)
     if lacking and not (any_order and kept):
         raise SenoneError(f"the model can't pronounce {some(lacking)}")
     if lacking:

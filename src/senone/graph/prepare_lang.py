@@ -58,7 +58,8 @@ def prepare_lang(dictionary: Dictionary, folder: Path, options: LangOptions, pho
     entries = [with_positions(entry) if marks else entry for entry in dictionary.pronunciations]
     silence_sets = [variants(group) for group in dictionary.silence_groups]
     speech_sets = [variants(group) for group in dictionary.speech_groups]
-    silences, speech = variants(bare_silences), [phone for group in speech_sets for phone in group]
+    silences = variants(bare_silences)
+    speech = [phone for group in speech_sets for phone in group]
     markers = disambiguate([entry.phones for entry in entries])
     disambig = [f"#{n}" for n in range(max(markers) + options.num_extra_phone_disambig_syms + 1)]
     phones = SymbolTable.numbering([*silences, *speech, *disambig])

@@ -53,9 +53,8 @@ def determinize(
 
 def if_needed(lattice: Lattice) -> Lattice:
     """A stored lattice, determinised if it still has an arc for each frame."""
-    frame_by_frame = lattice.lengths.max(initial=0) == 1 and 2 * np.count_nonzero(lattice.arcs["word"]) < len(
-        lattice.arcs
-    )
+    has_few_words = 2 * np.count_nonzero(lattice.arcs["word"]) < len(lattice.arcs)
+    frame_by_frame = has_few_words and lattice.lengths.max(initial=0) == 1
     return determinize(lattice, _STORED_SCALE) if frame_by_frame else lattice
 
 
@@ -114,7 +113,8 @@ def _determinize(
     """`through` is the cost of each arc and of the best way on from it."""
     offsets, arcs, _ = lattice
     reached, spelled = np.zeros(len(offsets) - 1, _REACHED), np.zeros((len(offsets) - 1, 2), np.int64)
-    pool, strings, pooled, written = np.empty(1 << 12, np.int32), np.empty(1 << 12, np.int32), 0, 0
+    pool, pooled = np.empty(1 << 12, np.int32), 0  # the elements' transition ids
+    strings, written = np.empty(1 << 12, np.int32), 0  # those of the new arcs
     elements, rows = [(0, 0.0, 0.0, 0, 0, 0)][:0], [row(0, 0, 0, 0, 0, 0, 0)][:0]
     states, firsts, behind = numbering(0, -1), [0], [0.0]  # for each new state: its first element and its best cost
     tasks, queue, found = [(best, -1)], [(0.0, 0)][:0], [(0.0, 0)][:0]
@@ -144,9 +144,8 @@ def _determinize(
                     lowest = min(lowest, here.graph + scale * here.acoustic + through[index])
                     heappush(found, (np.float64(labels[index]), index))
                 else:
-                    _offer(
-                        lattice, reached, queue, scale, (number, index, here.graph, here.acoustic, here.length + 0, -1)
-                    )
+                    way = number, index, here.graph, here.acoustic, here.length + 0, -1
+                    _offer(lattice, reached, queue, scale, way)
         if label == FINAL:
             last = reached[-1]
             pool, strings = with_room(pool, pooled + last.length), with_room(strings, written + last.length)
@@ -156,7 +155,8 @@ def _determinize(
             continue
 
         # The elements, less what they share: the first one's costs, and the transition ids that all begin with.
-        first, start, shared, graph, acoustic = len(elements), pooled, 0, 0.0, 0.0
+        first, start = len(elements), pooled
+        shared, graph, acoustic = 0, 0.0, 0.0
         while len(found):
             index = heappop(found)[1]
             state = arcs[index].source
@@ -171,7 +171,10 @@ def _determinize(
                 same, most = 0, min(shared, here.length)
                 while same < most and pool[start + same] == pool[pooled + same]:
                     same += 1
-                spelled[state, 0], spelled[state, 1], shared, pooled = number, pooled, same, pooled + here.length
+                spelled[state, 0] = number
+                spelled[state, 1] = pooled
+                shared = same
+                pooled += here.length
             begin = spelled[state, 1]
             elements.append((index, here.graph - graph, here.acoustic - acoustic, begin, begin + here.length, 0))
         target, key = len(firsts) if label else 0, 0
@@ -185,9 +188,8 @@ def _determinize(
         if label:
             target = _find(states, key, elements, firsts, first, scale)
             strings = with_room(strings, written + shared)
-            rows.append(
-                row(source, target, label & ((1 << _WORD_BITS) - 1), graph, acoustic, written, written + shared)
-            )
+            word = label & ((1 << _WORD_BITS) - 1)
+            rows.append(row(source, target, word, graph, acoustic, written, written + shared))
             written = append(strings, written, pool[start : start + shared])
             if target < len(firsts):
                 while len(elements) > first:

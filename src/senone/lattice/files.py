@@ -14,7 +14,8 @@ from senone.runtime.jit import lean_helper, lean_kernel
 
 _COMPACT, _PLAIN = "compactlattice44", "lattice4"
 _INFINITY = int(np.float32(np.inf).view(np.int32))
-_SOURCE, _TARGET, _WORD, _GRAPH, _ACOUSTIC, _BEGIN, _END = range(_FIELDS := 7)
+_FIELDS = 7
+_SOURCE, _TARGET, _WORD, _GRAPH, _ACOUSTIC, _BEGIN, _END = range(_FIELDS)
 
 
 def parse_lattice(reader: Reader) -> Lattice:
@@ -33,10 +34,8 @@ def parse_lattice(reader: Reader) -> Lattice:
 def _parse_binary(reader: Reader) -> tuple[int, int, np.ndarray, np.ndarray]:
     header = Header.read(reader)
     reader.check(header.kind == "vector" and header.arc_type in (_COMPACT, _PLAIN), "is not a lattice")
-    data, layout = (
-        np.frombuffer(reader.data, np.uint8)[reader.position :],
-        (header.num_states, header.arc_type == _COMPACT),
-    )
+    data = np.frombuffer(reader.data, np.uint8)[reader.position :]
+    layout = (header.num_states, header.arc_type == _COMPACT)
     size, num_arcs, num_ids = _unpack(data, *layout, np.empty((0, _FIELDS), np.int32), np.empty(0, np.int32))
     reader.view("<i4", size)
     table, transitions = np.empty((num_arcs, _FIELDS), np.int32), np.empty(num_ids, np.int32)
@@ -102,7 +101,7 @@ def put_lattice(out: Writer, lattice: Lattice) -> None:
     # A state has only one final weight. Any more arcs into the last state stay arcs, and that state stays too.
     ends, is_final = np.flatnonzero(arcs["target"] == last), np.zeros(len(arcs), bool)
     is_final[ends[np.diff(arcs["source"][ends], prepend=-1) > 0]] = True
-    num_states = last + int(is_final.sum() < len(ends))
+    num_states = last + 1 if is_final.sum() < len(ends) else last
     if out.binary:
         table = arcs.view(np.int32).reshape(-1, _FIELDS)
         words = np.empty(5 * num_states + 6 * len(arcs) + lattice.lengths.sum(), np.int32)

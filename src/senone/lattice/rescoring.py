@@ -12,7 +12,7 @@ from senone.lattice.recutting import by_phones
 from senone.runtime.jit import kernel
 
 _MOST_BACKOFFS = 64
-_NONE = np.empty(0)
+_NO_UNIGRAMS = np.empty(0)
 _END = -1  # in place of a word
 _COST_STEPS, _STATE_BITS = 1 << 14, 32
 
@@ -28,7 +28,9 @@ def _composed(lattice: Lattice, fst: Fst, failure_arcs: bool) -> Lattice:
 
 def without_grammar(lattice: Lattice, grammar: Fst) -> Lattice:
     """Take out what the search paid for G: its cheapest way through, which may back off where it need not."""
-    return lattice if lattice.is_empty else Lattice.of(_follow(lattice, None, grammar, _NONE), lattice.transitions)
+    if lattice.is_empty:
+        return lattice
+    return Lattice.of(_follow(lattice, None, grammar, _NO_UNIGRAMS), lattice.transitions)
 
 
 def with_grammar(lattice: Lattice, grammar: Fst) -> Lattice:
@@ -36,7 +38,7 @@ def with_grammar(lattice: Lattice, grammar: Fst) -> Lattice:
     return _composed(lattice, grammar, True)
 
 
-def with_ngrams(lattice: Lattice, model: ConstArpa, unigrams: np.ndarray = _NONE) -> Lattice:
+def with_ngrams(lattice: Lattice, model: ConstArpa, unigrams: np.ndarray = _NO_UNIGRAMS) -> Lattice:
     """`unigrams` are costs, by word, that count after backing off, where they are finite and below the model's."""
     return lattice if lattice.is_empty else Lattice.of(_follow(lattice, model, None, unigrams), lattice.transitions)
 
@@ -55,15 +57,19 @@ def relexicalised(lattice: Lattice, lexicon: Fst, model: TransitionModel, self_l
 @kernel
 def _compose(lattice: Lattice, fst: Fst, failure_arcs: bool) -> np.ndarray:
     """Arcs of `fst` with the input label 0 are taken freely or, as `failure_arcs`, where no other fits."""
-    states, rows, source = numbering(0, fst.start), [row(0, 0, 0, 0, 0, 0, 0)][:0], 0
+    states = numbering(0, fst.start)
+    rows = [row(0, 0, 0, 0, 0, 0, 0)][:0]
+    source = 0
     while source < len(states[0]):
         here, there = states[0][source]
-        for free in fst.arcs[fst.offsets[there] : fst.offsets[there + (not failure_arcs)]]:
-            if free.ilabel:
+        for free in fst.arcs[fst.offsets[there] : fst.offsets[there + 1]]:
+            if free.ilabel or failure_arcs:
                 break
             rows.append(row(source, number_of(states, here, free.target + 0), free.olabel, free.weight, 0, 0, 0))
         for arc in lattice.arcs[lattice.offsets[here] : lattice.offsets[here + 1]]:
-            state, cost, ends = there, np.float64(arc.graph), arc.target == len(lattice.offsets) - 2
+            state = there
+            cost = np.float64(arc.graph)
+            ends = arc.target == len(lattice.offsets) - 2
             if not (arc.word or ends):
                 target = number_of(states, arc.target + 0, there)
                 rows.append(row(source, target, 0, cost, arc.acoustic, arc.begin, arc.end))
@@ -122,7 +128,8 @@ def _cheapest_step(
         ways.append((packed & ((1 << _STATE_BITS) - 1), (packed >> _STATE_BITS) / _COST_STEPS))
     limit, index, lowest = _MOST_BACKOFFS * len(ways), 0, np.inf
     while index < min(len(ways), limit):
-        (state, cost), index = ways[index], index + 1
+        state, cost = ways[index]
+        index += 1
         for arc in grammar.arcs[grammar.offsets[state] : grammar.offsets[state + 1]]:
             if arc.ilabel:
                 break
@@ -144,7 +151,8 @@ def _cheapest_step(
                 state, cost = ways[index]
         if cost == np.inf:
             break
-        members, last = number_of(sets, int((cost - lowest) * _COST_STEPS + 0.5) << _STATE_BITS | state, members), state
+        members = number_of(sets, int((cost - lowest) * _COST_STEPS + 0.5) << _STATE_BITS | state, members)
+        last = state
     return lowest, members
 
 
@@ -157,11 +165,15 @@ def _follow(lattice: Lattice, added: ConstArpa | None, removed: Fst | None, unig
         first = _ngram_step(added, histories, 0, added.start_word, nodes, unigrams)[1]
     if removed is not None:
         first = number_of(histories, removed.start, 0)
-    states, rows, source = numbering(0, first), [row(0, 0, 0, 0, 0, 0, 0)][:0], 0
+    states = numbering(0, first)
+    rows = [row(0, 0, 0, 0, 0, 0, 0)][:0]
+    source = 0
     while source < len(states[0]):
         here, history = states[0][source]
         for arc in lattice.arcs[lattice.offsets[here] : lattice.offsets[here + 1]]:
-            word, cost, following = _END if arc.target == len(lattice.offsets) - 2 else arc.word + 0, 0.0, history
+            word = _END if arc.target == len(lattice.offsets) - 2 else arc.word + 0
+            cost = 0.0
+            following = history
             if added is not None:  # noqa: SIM102 (Numba drops the branch only on a test of None alone)
                 if word:
                     cost, following = _ngram_step(added, histories, history, word, nodes, unigrams)

@@ -45,7 +45,9 @@ class Errors:
     @property
     def rate(self) -> float:
         """In percent."""
-        return 100 * self.total / self.length if self.length else float("inf") if self.total else 0.0
+        if not self.length:
+            return float("inf") if self.total else 0.0
+        return 100 * self.total / self.length
 
     def line(self, name: str = "WER") -> str:
         """As Kaldi's `compute-wer` prints it."""
@@ -80,15 +82,12 @@ def _distances(said: np.ndarray, heard: np.ndarray) -> np.ndarray:
 def confusions(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[tuple[str, str, str]]:
     """What happened at each place of their alignment, with the two words. `***` is a gap."""
     for said, heard in _aligned(reference, hypothesis):
-        kind = (
-            "insertion"
-            if said == _GAP
-            else "deletion"
-            if heard == _GAP
-            else "correct"
-            if said == heard
-            else "substitution"
-        )
+        if said == _GAP:
+            kind = "insertion"
+        elif heard == _GAP:
+            kind = "deletion"
+        else:
+            kind = "correct" if said == heard else "substitution"
         yield kind, said.strip() or "***", heard.strip() or "***"
 
 

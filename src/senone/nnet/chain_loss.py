@@ -139,5 +139,5 @@ class ChainLoss:
         values = values * (torch.arange(len(values), device=values.device)[:, None] < lengths)[..., None]
         excess = values - values.clamp(-LARGEST_SCORE, LARGEST_SCORE)
         gradient += self.l2_regularize * values + 2 * _OUT_OF_RANGE_PENALTY * excess
-        squares = (part.square().sum(dtype=torch.float64) for part in (values, excess))
-        return 0.5 * self.l2_regularize * next(squares) + _OUT_OF_RANGE_PENALTY * next(squares)
+        squares, excess_squares = (part.square().sum(dtype=torch.float64) for part in (values, excess))
+        return 0.5 * self.l2_regularize * squares + _OUT_OF_RANGE_PENALTY * excess_squares

@@ -234,9 +234,8 @@ def _product(site: Site, x: Signal) -> Signal:
 @lowers("Permute")
 def _permute(site: Site, x: Signal) -> Signal:
     """nnet3 says where each column comes from, nnet2 where it goes."""
-    return site.build.gather(
-        x, np.argsort(site["Reorder"]) if "Reorder" in site.component.fields else site["ColumnMap"]
-    )
+    sources = np.argsort(site["Reorder"]) if "Reorder" in site.component.fields else site["ColumnMap"]
+    return site.build.gather(x, sources)
 
 
 @lowers("TimeHeightConvolution")
@@ -266,7 +265,7 @@ def _convolution(site: Site, x: Signal) -> Signal:
 def _lstm(site: Site, x: Signal) -> Signal:
     """From the four gates' inputs and the last cell (and maybe three dropout masks) to the cell and the output."""
     build, size, masked = site.build, site["Params"].shape[1], bool(site.get("UseDropout"))
-    build.expect(x, 5 * size + 3 * masked)
+    build.expect(x, 5 * size + (3 if masked else 0))
     gates, old = build.columns(x, 0, 4 * size), build.columns(x, 4 * size, size)
     if build.training and not masked and size % FUSED_LSTM_MULTIPLE == 0:
         return build.emit("lstm", [gates, old], 2 * size, site.weights("Params"))

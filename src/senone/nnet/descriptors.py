@@ -71,8 +71,6 @@ def operands(descriptor: Call) -> tuple[Descriptor, ...]:
 
 
 def names_in(descriptor: Descriptor) -> set[str]:
-    return (
-        {descriptor}
-        if isinstance(descriptor, str)
-        else {name for part in operands(descriptor) for name in names_in(part)}
-    )
+    if isinstance(descriptor, str):
+        return {descriptor}
+    return {name for part in operands(descriptor) for name in names_in(part)}

@@ -16,6 +16,7 @@ from senone.io.mapping import mapped
 from senone.runtime.jit import kernel
 
 _KEY_DIGITS = 10
+_SPACE, _BINARY, _TOKEN_END = b" B>"
 
 
 class Examples(NamedTuple):
@@ -36,13 +37,8 @@ def pack_examples(examples: Examples, numbers: np.ndarray) -> np.ndarray:
     low = examples.frames.min(axis=(1, 2), initial=0)
     span = examples.frames.max(axis=(1, 2), initial=1e-3) - low
     codes = (examples.frames - low[:, None, None]) * (65535 / span)[:, None, None] + np.float32(0.5)
-    tail = (
-        Writer()
-        .token("<LeftContext>")
-        .integer(examples.left_context)
-        .token("<SpkInfo>", "FV")
-        .integer(examples.speakers.shape[1])
-    )
+    tail = Writer().token("<LeftContext>").integer(examples.left_context)
+    tail.token("<SpkInfo>", "FV").integer(examples.speakers.shape[1])
     pieces: list[bytes | np.ndarray] = [
         (numbers[:, None] // 10 ** np.arange(_KEY_DIGITS)[::-1] % 10 + ord("0")).astype("u1"),
         b" " + Writer().token("<NnetExample>", "<Lab1>").integer(1).content(),
@@ -74,10 +70,8 @@ class ExampleArchive:
         count = _find_records(data, size, self._starts)
         if count < 0:
             raise SenoneError("is truncated, or its examples are not all alike", path)
-        self._starts, self._records = (
-            self._starts[:count],
-            np.lib.stride_tricks.sliding_window_view(data, size),
-        )
+        self._starts = self._starts[:count]
+        self._records = np.lib.stride_tricks.sliding_window_view(data, size)
 
     def _read_layout(self, reader: Reader) -> int:
         """Note where the parts of the first example lie, and return its size."""
@@ -129,15 +123,12 @@ def _find_records(data: np.ndarray, size: int, starts: np.ndarray) -> int:
     """Where each example begins after its key, and how many there are; -1 if one is not where it should be."""
     position = count = 0
     while position < len(data):
-        while position < len(data) and data[position] != 32:
+        while position < len(data) and data[position] != _SPACE:
             position += 1
         position += 1
-        if (
-            position + size > len(data)
-            or data[position] != 0
-            or data[position + 1] != 66
-            or data[position + size - 2] != 62
-        ):
+        end = position + size
+        if end > len(data) or data[position] != 0 or data[position + 1] != _BINARY or data[end - 2] != _TOKEN_END:
             return -1
-        starts[count], count, position = position, count + 1, position + size
+        starts[count] = position
+        count, position = count + 1, end
     return count

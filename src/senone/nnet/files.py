@@ -26,8 +26,8 @@ _TYPES = {
         "integers": "TimeOffsets RequiredTimeOffsets Context Sizes ColumnMap Reorder",
         "array": "LinearParams BiasParams Params Scales Offsets Bias CuMatrix StatsMean StatsVar ValueAvg DerivAvg "
         "ValueSum DerivSum OderivRms SelfRepairConfig SelfRepairProb AvgInput",
-        "two integers": "RankInOut",
-        "two reals": "AlphaInOut",
+        "twice integer": "RankInOut",
+        "twice real": "AlphaInOut",
     }.items()
     for name in names.split()
 }
@@ -39,6 +39,7 @@ _EXCEPTIONS = {
 
 
 def _type_of(kind: str, name: str) -> str:
+    """Apart from `pairs`, types are named after the methods of `Reader` and `Writer`."""
     return _EXCEPTIONS.get((kind, name)) or _TYPES.get(name, "real")
 
 
@@ -54,8 +55,9 @@ def _read_component(reader: Reader) -> Component:
             fields[name] = None  # a flag, which its presence sets
         elif stored == "pairs":
             fields[name] = reader.integers(2).reshape(-1, 2)
-        elif stored.startswith("two "):
-            fields[name] = tuple(getattr(reader, stored[4:-1])() for _ in range(2))
+        elif stored.startswith("twice "):
+            read = getattr(reader, stored.removeprefix("twice "))
+            fields[name] = read(), read()
         else:
             fields[name] = getattr(reader, stored)()
     component = Component(kind, fields)
@@ -71,9 +73,9 @@ def _write_component(out: Writer, component: Component) -> None:
         stored = _type_of(component.kind, name)
         if stored == "pairs":
             out.integers(value, 2)
-        elif stored.startswith("two "):
+        elif stored.startswith("twice "):
             for part in value:
-                getattr(out, stored[4:-1])(part)
+                getattr(out, stored.removeprefix("twice "))(part)
         elif value is not None:
             getattr(out, stored)(value)
     out.token(f"</{component.kind}>").newline()

@@ -124,19 +124,14 @@ def _denominator(
 
     for t in range(frames + 1):
         alpha, total = alphas[t], lanes.splat(0)
-        for state in range(0 if t else states):
-            store(alpha, state * WIDTH, initial[state])
         if t:
             before, emitted, arc = alphas[t - 1], x[t - 1], 0
             for lane in range(len(lengths)):
                 for pdf in range(num_pdfs if t <= lengths[lane] else 0):
                     emitted[pdf, lane] = scores[t - 1, first + lane, pdf]
             for index in range(0, emitted.size, WIDTH):
-                store(
-                    emitted,
-                    index,
-                    lanes.exp(lanes.minimum(lanes.maximum(load(emitted, index), -LARGEST_SCORE), LARGEST_SCORE)),
-                )
+                clamped = lanes.minimum(lanes.maximum(load(emitted, index), -LARGEST_SCORE), LARGEST_SCORE)
+                store(emitted, index, lanes.exp(clamped))
             for bundle in range(len(bundles)):
                 flow, target = lanes.splat(0), bundles[bundle, 0] * WIDTH
                 while arc < bundles[bundle, 2]:
@@ -146,18 +141,19 @@ def _denominator(
                 store(alpha, target, load(alpha, target) + flow)
                 total += flow
         else:
+            for state in range(states):
+                store(alpha, state * WIDTH, initial[state])
             total += initial.sum()
         store(totals, t * WIDTH, total)
         share = 1.0 / total
         for state in range(states):
-            store(
-                alpha,
-                state * WIDTH,
-                lanes.maximum(load(alpha, state * WIDTH) * share + leak * initial[state], _TINY),
-            )
-
+            scaled = load(alpha, state * WIDTH) * share + leak * initial[state]
+            store(alpha, state * WIDTH, lanes.maximum(scaled, _TINY))
     # beta is the derivative of the log-probability by the stored alphas, so alpha . beta is 1 at every frame.
-    beta, earlier, occupancy, ending = alphas[-1], alphas[-2], x[-1], np.zeros(WIDTH, np.float32)
+    beta = alphas[-1]
+    earlier = alphas[-2]
+    occupancy = x[-1]
+    ending = np.zeros(WIDTH, np.float32)
     for t in range(frames, 0, -1):
         for lane in range(len(lengths)):
             ending[lane] = 1 / (1 + leak) if lengths[lane] == t else 0

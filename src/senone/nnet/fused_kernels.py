@@ -75,7 +75,9 @@ def move_blocks(x: np.ndarray, layout: tuple[np.ndarray, int, np.ndarray], patch
 
     `layout` is `starts`, `step` and `columns`. Going `backward`, the patches are added to `x`.
     """
-    (frames, batch, width), dim, (starts, step, columns) = patches.shape, x.shape[2], layout
+    frames, batch, width = patches.shape
+    dim = x.shape[2]
+    starts, step, columns = layout
     block = width // len(columns)
     for t in range(frames):
         for b in range(batch):

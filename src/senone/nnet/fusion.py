@@ -50,7 +50,8 @@ def _normalise(ops: list[Op], op: Op) -> Op | None:
 def _patches(ops: list[Op], op: Op) -> Op | None:
     if (factors := _constants(op)) is None or not (gather := _producer(ops, op.inputs[0], "gather")):
         return None
-    parts, block = (_producer(ops, gather.inputs[0], "concat") or gather).inputs, gather.args["block"]
+    parts = (_producer(ops, gather.inputs[0], "concat") or gather).inputs
+    block = gather.args["block"]
     kept = factors[::block] == 1
     if block % WIDTH or len({part.op for part in parts}) > 1 or (factors != kept.repeat(block)).any():
         return None

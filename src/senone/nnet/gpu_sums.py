@@ -45,7 +45,8 @@ class GpuDenominator:
         self._by_target = _Groups.of(graph, targets, graph.num_states, (sources, pdfs), device)
         self._by_source = _Groups.of(graph, sources, graph.num_states, (targets, pdfs), device)
         self._by_pdf = _Groups.of(graph, pdfs, int(pdfs.max()) + 1, (sources, targets), device)
-        self._initial, self._leak = torch.from_numpy(initial_probabilities(graph)).to(device)[:, None], leak
+        self._initial = torch.from_numpy(initial_probabilities(graph)).to(device)[:, None]
+        self._leak = leak
         self._replayed = Replayed(self._sums)
 
     def __call__(self, scores: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,7 +55,9 @@ class GpuDenominator:
         return log_probs.clone(), posteriors.clone()
 
     def _sums(self, scores: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        (frames, batch, _), initial, leaks = scores.shape, self._initial, self._leak * self._initial
+        frames, batch, _ = scores.shape
+        initial = self._initial
+        leaks = self._leak * self._initial
         x = scores.clamp(-LARGEST_SCORE, LARGEST_SCORE).exp().transpose(1, 2).contiguous()
         alphas, totals = scores.new_empty(frames + 1, len(initial), batch), scores.new_ones(frames + 1, batch)
         alphas[0] = initial + leaks
@@ -76,13 +79,16 @@ class GpuDenominator:
 
 def numerators(graphs: Sequence[Fst], scores: Tensor) -> tuple[Tensor, Tensor, np.ndarray]:
     """Each sequence's log-probability, the posteriors, and the lengths: -1 where a graph does not fit."""
-    (frames, batch, num_pdfs), device, first = scores.shape, scores.device, 0
+    frames, batch, num_pdfs = scores.shape
+    device = scores.device
+    first = 0
     lengths, starts, finals, parts = np.zeros(batch, np.int32), [], [], []
     for sequence, graph in enumerate(graphs):
         times, lengths[sequence] = state_times(graph, frames, num_pdfs)
         arcs, sources, end = graph.arcs, graph.sources, graph.num_states
         time = times[sources].astype(np.int64)
-        is_last, is_used = time == lengths[sequence] - 1, (time >= 0) & (time < lengths[sequence])
+        is_last = time == lengths[sequence] - 1
+        is_used = (time >= 0) & (time < lengths[sequence])
         costs = arcs["weight"] + np.where(is_last, graph.finals[arcs["target"]], 0)
         ends = first + sources, first + np.where(is_last, end, arcs["target"])
         places = (time * batch + sequence) * num_pdfs + arcs["ilabel"] - 1

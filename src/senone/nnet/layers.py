@@ -220,10 +220,8 @@ class OutputLayer(TrainedLayer):
             head = learning(0.75, self.l2_regularize, self.learning_rate_factor)
             node = network.add(f"{self.name}.linear", initial.linear(head, matrix, self.orthonormal_constraint), node)
             dim = self.bottleneck_dim
-        matrix, bias = (
-            normal(place.rng, self.param_stddev, self.dim, dim),
-            normal(place.rng, self.bias_stddev, self.dim),
-        )
+        matrix = normal(place.rng, self.param_stddev, self.dim, dim)
+        bias = normal(place.rng, self.bias_stddev, self.dim)
         node = network.add(f"{self.name}.affine", initial.affine(self.head(), matrix, bias), node)
         if self.include_log_softmax:
             node = network.add(f"{self.name}.log-softmax", initial.nonlinearity("LogSoftmaxComponent", self.dim), node)

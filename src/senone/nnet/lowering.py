@@ -75,7 +75,8 @@ class _Lowerer:
             return [np.full(min(int(str(args[1])), 1 << 16), float(str(args[0])), np.float32)]
         if function == "Failover" or (function in ("ReplaceIndex", "Round") and names_in(descriptor) != {SIDE_INPUT}):
             raise SenoneError(f"{descriptor} is not supported")
-        offset += int(str(args[1])) if function == "Offset" else 0
+        if function == "Offset":
+            offset += int(str(args[1]))
         parts = [self.descriptor(part, offset, optional or function == "IfDefined") for part in operands(descriptor)]
         if function == "Scale":
             return build.scale(parts[0], float(str(args[0])))
@@ -105,9 +106,8 @@ class _Lowerer:
         build = self.build
         last = build.ops[build.single(x).op]
         if probabilities and last.kind == "floor" and (softmax := build.ops[last.inputs[0].op]).kind == "softmax":
-            x = build.unary(
-                "floor", build.unary("log_softmax", list(softmax.inputs)), value=np.log(SMALLEST_PROBABILITY)
-            )
+            logarithms = build.unary("log_softmax", list(softmax.inputs))
+            x = build.unary("floor", logarithms, value=np.log(SMALLEST_PROBABILITY))
         elif probabilities:
             x = build.unary("log", build.unary("floor", x, value=SMALLEST_PROBABILITY))
         return build.offset(x, fixed(-np.log(priors.clip(np.finfo(np.float32).tiny)))) if len(priors) else x

@@ -123,10 +123,8 @@ class NaturalGradient:
     ) -> tuple[list[Tensor], Tensor, Tensor]:
         """The step that a component asks for, the factor that holds it to its own limit, and its length then."""
         fields, changes = group.component.fields, []
-        rate, decay = (
-            pace.rate * fields.get("LearningRateFactor", 1),
-            2 * pace.l2_weight * fields.get("L2Regularize", 0),
-        )
+        rate = pace.rate * fields.get("LearningRateFactor", 1)
+        decay = 2 * pace.l2_weight * fields.get("L2Regularize", 0)
         directions = self._preconditioned(group, [gradients[key] for key in group.keys])
         for key, direction in zip(group.keys, directions, strict=True):
             change = torch.add(direction, self.parameters[key], alpha=decay).mul_(-rate)
@@ -156,7 +154,8 @@ class NaturalGradient:
 
     def add_samples(self, samples: list[Sample]) -> None:
         for name, share, first, inputs, derivatives in samples:
-            device = self.parameters[(group := self.groups[name]).keys[0]].device
+            group = self.groups[name]
+            device = self.parameters[group.keys[0]].device
             group.samples.setdefault(share, {})[first] = inputs.to(device), derivatives.to(device)
 
     def forget_samples(self) -> None:

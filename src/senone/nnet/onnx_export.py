@@ -47,7 +47,8 @@ class _Graph:
     def node(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Inputs that are not names become constants."""
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        self.nodes.append(helper.make_node(kind, names, [name := self.fresh()], **attributes))
+        name = self.fresh()
+        self.nodes.append(helper.make_node(kind, names, [name], **attributes))
         return name
 
     def _constant(self, value: Any) -> str:

@@ -94,9 +94,8 @@ class Muon:
 
     def step(self, gradient: Tensor, pace: Pace) -> None:
         (velocity,), (rows, columns) = self.state, self.parameter.shape
-        direction = orthogonalised(
-            gradient.lerp(velocity.lerp_(gradient, 1 - self.momentum), self.momentum).to(self.dtype)
-        )
+        velocity.lerp_(gradient, 1 - self.momentum)
+        direction = orthogonalised(gradient.lerp(velocity, self.momentum).to(self.dtype))
         rate = self.rate * pace.rate
         self.parameter.mul_(1 - rate * self.decay).sub_(direction, alpha=rate * max(1, rows / columns) ** 0.5)
 

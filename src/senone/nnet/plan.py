@@ -221,17 +221,17 @@ def _spans(
         for other in others:
             span = span.covering(other)
         delays = list(_delays(ops, group).values())
-        first, last, step = (
-            span.first,
-            span.last,
-            1 if ops[group[0]].kind == "input" else math.gcd(span.stride, *delays),
-        )
+        first = span.first
+        last = span.last
+        step = 1 if ops[group[0]].kind == "input" else math.gcd(span.stride, *delays)
         if delays and limits:
             earliest, latest = limits[group[0]]
             if latest - earliest > _UNBOUNDED:
                 raise SenoneError("a loop of the network does not depend on the features")
-            first -= (first - earliest) // step * step if delays[0] < 0 else 0
-            last += (latest - last) // step * step if delays[0] > 0 else 0
+            if delays[0] < 0:
+                first -= (first - earliest) // step * step
+            else:
+                last += (latest - last) // step * step
         spans |= dict.fromkeys(group, Span(first, last, step))
         for ref in _outer_refs(ops, group):
             want(ref, spans[group[0]])

@@ -77,20 +77,17 @@ def _rows_of(tensor: Tensor) -> tuple[Any, int]:
     """The whole rows that `tensor` is some columns of, as an array, and the first of those columns."""
     width = tensor.stride(1)
     first = int(tensor.storage_offset()) % width
-    return tensor.as_strided(
-        (*tensor.shape[:2], width), tensor.stride(), tensor.storage_offset() - first
-    ).numpy(), first
+    rows = tensor.as_strided((*tensor.shape[:2], width), tensor.stride(), tensor.storage_offset() - first)
+    return rows.numpy(), first
 
 
 def _lstm(inputs: list[_Buffer], out: _Buffer, weights: Tensor) -> _Rule:
     gates, d_gates = inputs[0].value.numpy(), inputs[0].gradient.numpy()
     (old, first), (d_old, _) = _rows_of(inputs[1].value), _rows_of(inputs[1].gradient)
-    y, dy, peepholes, d_weights = (
-        out.value.numpy(),
-        out.gradient.numpy(),
-        weights.numpy(),
-        torch.zeros_like(weights),
-    )
+    y = out.value.numpy()
+    dy = out.gradient.numpy()
+    peepholes = weights.numpy()
+    d_weights = torch.zeros_like(weights)
     saved, d_peepholes = torch.empty(*y.shape[:2], 5 * weights.shape[1]).numpy(), d_weights.numpy()
     return _Rule(
         lambda t: lstm_kernels.forward(gates[t], old[t], first, peepholes, saved[t], y[t]),
@@ -106,7 +103,8 @@ def _lstm_in_triton(inputs: list[_Buffer], out: _Buffer, weights: Tensor) -> _Ru
 
     (gates, d_gates), (old, d_old), (y, dy) = inputs[0].frames(), inputs[1].frames(), out.frames()
     grid, stride, cells = (len(y[0]),), old[0].stride(0), weights.shape[1]
-    sizes, d_weights = (cells, 1 << (cells - 1).bit_length()), weights.new_zeros(*grid, *weights.shape)
+    sizes = (cells, 1 << (cells - 1).bit_length())
+    d_weights = weights.new_zeros(*grid, *weights.shape)
     return _Rule(
         lambda t: triton_kernels.lstm_forward[grid](gates[t], old[t], stride, weights, y[t], *sizes),
         lambda t: triton_kernels.lstm_backward[grid](
@@ -121,7 +119,8 @@ def _add_clipped(gradient: Tensor, scale: float, clipping: float, zeroing: float
         return lstm_kernels.add_clipped(gradient.numpy(), scale, clipping, zeroing, total.numpy())
     from senone.nnet import triton_kernels
 
-    (rows, dim), room = total.shape, 1 << (total.shape[1] - 1).bit_length()
+    rows, dim = total.shape
+    room = 1 << (total.shape[1] - 1).bit_length()
     return triton_kernels.add_clipped[(rows,)](gradient, scale, clipping, zeroing, total, dim, room)
 
 

@@ -79,9 +79,8 @@ def blend(networks: list[Network], weights: np.ndarray) -> Network:
 def repair(layer: Component, slopes: np.ndarray) -> int:
     """Rescale the units of `layer` whose tanh has an average slope out of range. Returns how many were saturated."""
     low, high = _SLOPES
-    factors = np.where(slopes < low, slopes / low, np.maximum(slopes / high, 1)).clip(
-        1 / _MOST_RESCALING, _MOST_RESCALING
-    )
+    factors = np.where(slopes < low, slopes / low, np.maximum(slopes / high, 1))
+    factors = factors.clip(1 / _MOST_RESCALING, _MOST_RESCALING)
     layer.fields["LinearParams"] *= factors[:, None]
     layer.fields["BiasParams"] *= factors
     return int((slopes < low).sum())

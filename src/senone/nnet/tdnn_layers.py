@@ -142,9 +142,8 @@ class CombineFeatureMapsLayer(Layer):
             raise SenoneError(f"its input has {place.dim} columns, but its maps have {self.height * filters.sum()}")
         maps = np.split(np.arange(place.dim, dtype=np.int32), self.height * filters.cumsum()[:-1])
         order = np.hstack([part.reshape(self.height, -1) for part in maps if len(part)]).ravel()
-        return place.network.add(
-            self.name, Component("PermuteComponent", {"ColumnMap": order}), place.source
-        ), place.dim
+        component = Component("PermuteComponent", {"ColumnMap": order})
+        return place.network.add(self.name, component, place.source), place.dim
 
 
 class DeltaLayer(Layer):

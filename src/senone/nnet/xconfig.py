@@ -83,7 +83,8 @@ class Xconfig:
             raise SenoneError(f"a network may have at most {MOST_LAYERS} layers, with inputs of up to {WIDEST} columns")
         if isinstance(layer, tdnn_layers.IdctLayer) and max(dim, layer.dim or 0) > _MOST_BINS:
             raise SenoneError(f"an idct-layer may have at most {_MOST_BINS} columns")
-        check_size(dim * dim if isinstance(layer, layers.FixedAffineLayer) else 0)
+        if isinstance(layer, layers.FixedAffineLayer):
+            check_size(dim * dim)
         self._outputs[layer.name] = layer.add_to(Place(self.network, kind, source, dim, rng))
         fields = (value for part in self.network.components.values() for value in part.fields.values())
         check_size(sum(value.size for value in fields if isinstance(value, np.ndarray)))
@@ -95,7 +96,8 @@ class Xconfig:
             if descriptor.function == "Const":
                 return descriptor, int(str(descriptor.args[1]))
             resolved = [self._resolve(part) for part in operands(descriptor)]
-            first, dims = int(descriptor.function == "Scale"), [dim for _, dim in resolved]
+            first = 1 if descriptor.function == "Scale" else 0  # the place of the first operand
+            dims = [dim for _, dim in resolved]
             if descriptor.function != "Append" and len(set(dims)) > 1:
                 raise SenoneError(f"the parts of {descriptor} differ in width")
             args = (

@@ -35,12 +35,9 @@ def _share_of_nonsense(fst: Fst, model: TransitionModel, positions: Mapping[int,
     def is_among(ids: np.ndarray, *kinds: str) -> np.ndarray:
         return np.isin(model.phone[ids], [phone for phone, kind in positions.items() if kind in kinds])
 
-    within_phone = (model.phone[first] == model.phone[second]) & (
-        model.hmm_state[second] == model.arcs.next_state[first]
-    )
-    next_phone = (model.hmm_state[second] == 0) & (
-        is_among(first, "begin", "internal") == is_among(second, "internal", "end")
-    )
-    return np.count_nonzero(~np.where(model.arcs.next_state[first] == LEAVES_PHONE, next_phone, within_phone)) / max(
-        len(first), 1
-    )
+    next_state = model.arcs.next_state[first]
+    within_phone = (model.phone[first] == model.phone[second]) & (model.hmm_state[second] == next_state)
+    positions_fit = is_among(first, "begin", "internal") == is_among(second, "internal", "end")
+    next_phone = (model.hmm_state[second] == 0) & positions_fit
+    is_allowed = np.where(next_state == LEAVES_PHONE, next_phone, within_phone)
+    return np.count_nonzero(~is_allowed) / max(len(first), 1)

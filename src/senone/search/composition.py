@@ -43,7 +43,9 @@ class TwoParts(NamedTuple):
     def of(cls, left: Fst, reach: Reach, right: Fst, pdf_of: np.ndarray) -> "TwoParts":
         owners = np.repeat(np.arange(left.num_states), np.diff(reach.offsets))
         can_end = owners[(reach.ranges[:, 0] <= reach.end_label) & (reach.end_label < reach.ranges[:, 1])]
-        is_word, targets, kinds = left.arcs["olabel"] > 0, left.arcs["target"], np.zeros(left.num_states, np.int8)
+        is_word = left.arcs["olabel"] > 0
+        targets = left.arcs["target"]
+        kinds = np.zeros(left.num_states, np.int8)
         kinds[left.start] = kinds[can_end] = kinds[left.finals < np.inf] = kinds[targets[is_word]] = _OPEN
         can_leave = left.finals < np.inf
         can_leave[left.sources[is_word | (kinds[targets] == 0)]] = True
@@ -68,11 +70,10 @@ class TwoParts(NamedTuple):
         cache = Cache.of(self, 1 << 12)
         while not _expand_all(cache):
             cache = Cache.of(self, 4 * len(cache.pairs))
-        (count, used), graph = cache.counts[:2], cache.graph
-        sources, steps = (
-            np.arange(count).repeat(np.diff(graph.bounds[: 4 * count : 4], append=used)),
-            graph.steps[:used],
-        )
+        count, used = cache.counts[:2]
+        graph = cache.graph
+        sources = np.arange(count).repeat(np.diff(graph.bounds[: 4 * count : 4], append=used))
+        steps = graph.steps[:used]
         columns = sources, *graph.labels[:used].T, steps["weight"], steps["target"] // 2
         return from_columns(0, graph.finals[: 2 * count : 2], *columns)
 
@@ -120,10 +121,8 @@ class Cache(NamedTuple):
         arcs, numbers = np.unique(np.concatenate([tokens["arc"] for tokens in history]), return_inverse=True)
         crowded = 4 * len(active) > len(self.pairs) or 4 * len(arcs) > len(self.graph.steps)
         cache = Cache.of(self.parts, len(self.pairs) * (2 if crowded or self.counts[_FRAMES] < _FEWEST_FRAMES else 1))
-        cache.graph.steps[: len(arcs)], cache.graph.labels[: len(arcs)] = (
-            self.graph.steps[arcs],
-            self.graph.labels[arcs],
-        )
+        cache.graph.steps[: len(arcs)] = self.graph.steps[arcs]
+        cache.graph.labels[: len(arcs)] = self.graph.labels[arcs]
         cache.counts[_ARCS], states = len(arcs), np.empty(len(active), np.uint32)
         _number_all(cache, self.pairs[active["state"] // 2], states)
         active["state"] = states
@@ -138,7 +137,11 @@ def _look_ahead(parts: TwoParts, left: int, arc: int, end: int) -> tuple[float, 
 
     It goes through the ranges of words and the arcs together, and each leaps to where the other is.
     """
-    ranges, arcs, worth, first, last = parts.reach.ranges, parts.right.arcs, 0.0, end, 0
+    ranges = parts.reach.ranges
+    arcs = parts.right.arcs
+    worth = 0.0
+    first = end
+    last = 0
     index, stop = parts.reach.offsets[left], parts.reach.offsets[left + 1]
     while index < stop and arc < end:
         word = arcs[arc].ilabel
@@ -146,7 +149,9 @@ def _look_ahead(parts: TwoParts, left: int, arc: int, end: int) -> tuple[float, 
             arc = first_arc(arcs, arc + 1, end, ranges[index, 0], False)
         elif word < ranges[index, 1]:
             first, last = min(first, arc), first_arc(arcs, arc + 1, end, ranges[index, 1], False)
-            worth, arc, index = worth + (parts.sums[last] - parts.sums[arc]), last, index + 1
+            worth += parts.sums[last] - parts.sums[arc]
+            arc = last
+            index += 1
         else:
             index, high = index + 1, stop
             while index < high:
@@ -174,14 +179,11 @@ def _number(cache: Cache, left: int, right: int, first: int, last: int) -> int:
     if number == len(pairs):
         counts[_IS_FULL] = True
         return -1
-    pair, table[slot], counts[_PAIRS] = pairs[number], number + 1, number + 1
-    pair.left, pair.right, pair.first, pair.last, pair.ahead = (
-        left,
-        right,
-        first,
-        last,
-        -np.log(max(worth, _LEAST_WORTH)),
-    )
+    pair = pairs[number]
+    table[slot] = number + 1
+    counts[_PAIRS] = number + 1
+    pair.left, pair.right, pair.first, pair.last = left, right, first, last
+    pair.ahead = -np.log(max(worth, _LEAST_WORTH))
     graph.finals[2 * number] = parts.left.finals[left] + parts.right.finals[right] if parts.kinds[left] else np.inf
     graph.bounds[4 * number] = graph.bounds[4 * number + 1] = graph.bounds[4 * number + 2] = 0
     has_epsilons = parts.kinds[left] == _GATE or parts.left.bounds[2 * left] < parts.left.bounds[2 * left + 1]
@@ -214,8 +216,12 @@ def _add_arc(cache: Cache, begin: int, labels: tuple[int, int, int], cost: float
 @lean_kernel
 def _lay_out(cache: Cache, state: int, halves: int) -> bool:
     bounds, counts, parts = cache.graph.bounds, cache.counts, cache.parts
-    pair, hcl, words, begin = cache.pairs[state // 2], parts.left, parts.right.arcs, counts[_ARCS]
-    left, right, first, last, middle = pair.left + 0, pair.right + 0, pair.first + 0, pair.last + 0, begin
+    pair = cache.pairs[state // 2]
+    hcl = parts.left
+    words = parts.right.arcs
+    begin = counts[_ARCS]
+    left, right, first, last = pair.left + 0, pair.right + 0, pair.first + 0, pair.last + 0
+    middle = begin
     for arc in words[first : last if parts.kinds[left] == _GATE else first]:
         if arc.ilabel:
             break

@@ -31,7 +31,7 @@ class AlignOptions(Scales):
     """For a second try where the first does not reach the transcript's end; 0 for none."""
 
     def tries(self) -> list[SearchOptions]:
-        beams = [self.beam, self.retry_beam][: 1 + (self.retry_beam > self.beam)]
+        beams = [self.beam, self.retry_beam] if self.retry_beam > self.beam else [self.beam]
         return [SearchOptions(acoustic_scale=self.acoustic_scale, beam=beam, min_active=_MIN_ACTIVE) for beam in beams]
 
 
@@ -52,15 +52,15 @@ class ForcedAligner:
         """The best alignment of each sequence of phones within `beam`."""
         options = self._tries[0].but(beam=beam, lattice_beam=beam, max_active=max_active)
         retry = options.but(beam=max(2 * beam, self._tries[-1].beam))
-        return complete_search(graph, scorer, [options, retry]).word_lattice(
-            self._model.phone * self._model.starts_phone
-        )
+        phones_begun = self._model.phone * self._model.starts_phone
+        return complete_search(graph, scorer, [options, retry]).word_lattice(phones_begun)
 
 
 def complete_search(graph: SearchGraph, scorer: Scorer, tries: Sequence[SearchOptions]) -> Search:
     """The first search that reaches the graph's end."""
     for options in tries:
-        scorer(search := Search(graph, options))
+        search = Search(graph, options)
+        scorer(search)
         if search.num_frames and search.final_cost() < np.inf:
             return search
     raise UtteranceError(

@@ -58,7 +58,9 @@ def _lay_out(
             if arc.ilabel >= len(pdf_of):
                 return -1
             if (arc.ilabel > 0) == half % 2:
-                order[count].weight, order[count].target, count = arc.weight + costs[arc.ilabel], index, count + 1
+                order[count].weight = arc.weight + costs[arc.ilabel]
+                order[count].target = index
+                count += 1
         _sort(order[:count])
         for entry in order[:count]:
             arc, step = fst.arcs[entry.target], steps[position]

@@ -162,7 +162,8 @@ def _prune(tokens: np.ndarray, pruning: Pruning, histogram: np.ndarray) -> tuple
     for index in range(len(tokens)):
         if tokens[index].cost < lowest:
             best, lowest = index, tokens[index].cost
-    cutoff, enough = lowest + pruning.beam, len(tokens) if len(tokens) > pruning.max_active else pruning.min_active
+    cutoff = lowest + pruning.beam
+    enough = len(tokens) if len(tokens) > pruning.max_active else pruning.min_active
     for token in tokens:
         within += token.cost <= cutoff
         if within > enough:
@@ -240,7 +241,9 @@ def advance(
     Returns how many frames were consumed, and the last one's tokens with the start of the rivals. `taken_out` gets
     the cost that was taken out of each frame's tokens, to keep their float32 costs small.
     """
-    bounds, steps, (begin, end, rivals) = graph.bounds, graph.steps, frame
+    bounds = graph.bounds
+    steps = graph.steps
+    begin, end, rivals = frame
     slots, histogram, _, offers = scratch
     for time in range(len(block)):
         if begin == end:
@@ -267,7 +270,9 @@ def advance(
             prefetch(bounds, 2 * tokens[min(index + 2 * _AHEAD, end - 1)].state)
             prefetch(steps, bounds[2 * tokens[min(index + _AHEAD, end - 1)].state + 1])
             state, cost = tokens[index].state, tokens[index].cost
-            first, last, cost = bounds[2 * state + 1], bounds[2 * state + 1 + (cost <= cutoff)], cost - lowest
+            # A token that is pruned gets an empty range, with no branch to mispredict.
+            first, last = bounds[2 * state + 1], bounds[2 * state + 1 + (cost <= cutoff)]
+            cost -= lowest
             for arc in range(first, last):
                 step = steps[arc]
                 if cost + step.weight - ceiling >= next_cutoff:

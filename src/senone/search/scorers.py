@@ -21,7 +21,8 @@ def network_scorer(network: "CompiledNetwork", frames: np.ndarray) -> Scorer:
     from senone.nnet.inference import NetworkStream
 
     def feed(search: Listener) -> None:
-        stream, last = NetworkStream(network), (len(frames) - 1) // _NETWORK_BLOCK * _NETWORK_BLOCK
+        stream = NetworkStream(network)
+        last = (len(frames) - 1) // _NETWORK_BLOCK * _NETWORK_BLOCK
         for first in range(0, last, _NETWORK_BLOCK):
             search.advance(stream.push(frames[first : first + _NETWORK_BLOCK]))
         search.advance(stream.push_last(frames[last:]))

@@ -44,9 +44,8 @@ class Junctions:
         before = np.array([*phones("nonword", "end", "singleton"), 0], np.int32)
         pairs = np.array([(last, first) for first in phones("begin", "singleton") for last in before], np.int32)
         expected = np.empty((model.phone.max() + 1, len(before)), np.int64)
-        expected[pairs[:: len(before), 1]] = model.states_of(pairs[:, -tree.width :].copy(), tree)[:, 0].reshape(
-            -1, len(before)
-        )
+        first_states = model.states_of(pairs[:, -tree.width :].copy(), tree)[:, 0]
+        expected[pairs[:: len(before), 1]] = first_states.reshape(-1, len(before))
         fits = np.empty((len(self.states), len(before)))
         for row, state in zip(fits, self.states.tolist(), strict=True):
             ids = graph.labels[graph.bounds[2 * state + 1] : graph.bounds[2 * state + 2], 0]
@@ -58,12 +57,14 @@ class Junctions:
 
     def spliced(self, words: Sequence[Spelling], pause: int) -> SearchGraph:
         """A copy of their graph, where a free epsilon arc leads from each junction to `words`."""
-        graph, added = self._graph, SearchGraph.of(self._subgraph(words, pause), self._model.pdf)
+        graph = self._graph
+        added = SearchGraph.of(self._subgraph(words, pause), self._model.pdf)
         order = np.argsort(self.states)
         firsts, lasts = (graph.bounds[2 * self.states[order] + half].tolist() for half in (0, 1))
         places = [a + np.count_nonzero(graph.steps["weight"][a:b] <= 0) for a, b in zip(firsts, lasts, strict=True)]
         links, shifts = np.zeros((len(places), 1), STEP), np.zeros(len(graph.bounds), np.uint32)
-        links["target"][:, 0], shifts[2 * self.states + 1] = len(graph.finals) + self._entries[order], 1
+        links["target"][:, 0] = len(graph.finals) + self._entries[order]
+        shifts[2 * self.states + 1] = 1
         bounds = graph.bounds + np.cumsum(shifts, dtype=np.uint32)
 
         def joined(own: np.ndarray, between: np.ndarray, last: np.ndarray) -> np.ndarray:
@@ -109,7 +110,8 @@ def _find(graph: SearchGraph, first_phone: np.ndarray, ends_word: np.ndarray) ->
     _survey(graph, first_phone, ends_word, last_seen, widths, after_word)
     is_wide = widths >= max(_WIDE * np.count_nonzero(last_seen >= 0), 1)
     sources = np.repeat(np.arange(len(widths), dtype=np.int32), graph.bounds[1::2] - graph.bounds[:-1:2])
-    targets, backs_off = graph.steps["target"][graph.labels[:, 0] == 0], np.zeros(len(widths), bool)
+    targets = graph.steps["target"][graph.labels[:, 0] == 0]
+    backs_off = np.zeros(len(widths), bool)
     for _ in range(_LONGEST_BACKOFF):
         known = np.count_nonzero(backs_off) + np.count_nonzero(after_word)
         backs_off[sources[(is_wide | backs_off)[targets]]] = after_word[targets[after_word[sources]]] = True
