@@ -116,7 +116,8 @@ def read_folder(root: Path, channel: int | None = None, transcripts: bool = True
     while listings:  # which frees their names
         folder, audio, beside, others, own_videos = listings.pop()
         place, prefix = folder.relative_to(root), os.path.join(folder, "")  # noqa: PTH118
-        owner, texts = as_id("-".join(place.parts)), {}
+        owner = as_id("-".join(place.parts))
+        texts: dict[str, str] = {}
         for name in others:
             if transcripts and name.endswith(_CHAPTER_TEXT):
                 texts |= read_texts(folder / name, on_fault)

@@ -118,10 +118,12 @@ def with_numerals_as_in(heard: list[str], text: str) -> str:
     def is_heard(words: tuple[str, ...]) -> bool:
         return any(tuple(heard[place : place + len(words)]) == words for place in starts.get(words[0], ()))
 
-    tokens, said = written_tokens(text), []
+    tokens = written_tokens(text)
+    said: list[str] = []
     for before, token in zip(["", *(token.text for token in tokens)], tokens, strict=False):
         forms = token.forms if _DIGIT.search(token.text) or before[-1:].isdigit() else []  # as in `$5 million`, `3 km`
-        said += max(filter(is_heard, (words for words, _ in forms)), key=len, default=[token.text])
+        readings = [words for words, _ in forms if is_heard(words)]
+        said += max(readings, key=len) if readings else [token.text]
     return " ".join(said)
 
 
