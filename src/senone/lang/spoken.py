@@ -123,7 +123,8 @@ def with_numerals_as_in(heard: list[str], text: str) -> str:
     for before, token in zip(["", *(token.text for token in tokens)], tokens, strict=False):
         forms = token.forms if _DIGIT.search(token.text) or before[-1:].isdigit() else []  # as in `$5 million`, `3 km`
         readings = [words for words, _ in forms if is_heard(words)]
-        said += max(readings, key=len) if readings else [token.text]
+        longest = max(readings, key=len, default=(token.text,))
+        said += longest
     return " ".join(said)
 
 
