@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from senone.errors import SenoneError, some
+from senone.io.files import read_bytes
 from senone.io.text import read_lines, write_lines
 
 EPSILON = "<eps>"
@@ -79,6 +80,8 @@ def check_same_words(first: Path, second: Path, table: SymbolTable | None = None
 
     `table` has the first one's, if they have been read.
     """
+    if first.suffix == ".txt" and read_bytes(first) == read_bytes(second):  # it may be a graph that holds its words
+        return
     theirs = SymbolTable.read(second).ids
     for word, number in (table or SymbolTable.read(first)).ids.items():
         if theirs.get(word) != number and not is_disambiguation(word) and word not in (SENTENCE_START, SENTENCE_END):
