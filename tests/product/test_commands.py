@@ -149,16 +149,11 @@ def test_bad_files_among_good_ones_are_listed(chain_model, clip, said, capsys, t
     assert "truncated" in refusal(capsys, "transcribe", tmp_path / "in/cut.wav", "--model", chain_model)
 
 
-def test_narrow_audio_gets_one_warning(chain_model, capsys, tmp_path):
-    senone(
-        "transcribe",
-        *(write_audio(tmp_path / f"{n}.wav", rate=8000) for n in "ab"),
-        "--model",
-        chain_model,
-        "--jobs",
-        1,
-    )
-    assert capsys.readouterr().err.count("lacks frequencies") == 1
+@pytest.mark.parametrize(("rate", "count"), [(8000, 1), (14400, 0)])  # the second is that of speech at speed 0.9
+def test_narrow_audio_gets_one_warning(chain_model, capsys, tmp_path, rate, count):
+    clips = [write_audio(tmp_path / f"{name}.wav", rate=rate) for name in "ab"]
+    senone("transcribe", *clips, "--model", chain_model, "--jobs", 1)
+    assert capsys.readouterr().err.count("lacks frequencies") == count
 
 
 def test_a_corrected_textgrid_is_never_overwritten(chain_model, clip, capsys, tmp_path):
@@ -208,10 +203,7 @@ def test_a_config_file_gives_options_and_the_command_line_wins(chain_model, clip
 
 def imported_by(code):
     done = subprocess.run(
-        [sys.executable, "-c", f"import sys\n{code}\nprint(*sys.modules)"],
-        capture_output=True,
-        text=True,
-        check=True,
+        [sys.executable, "-c", f"import sys\n{code}\nprint(*sys.modules)"], capture_output=True, text=True, check=True
     )
     return set(done.stdout.split())
 

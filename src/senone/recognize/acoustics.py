@@ -15,6 +15,7 @@ from senone.runtime.progress import log
 from senone.search.search import Scorer
 
 T = TypeVar("T")
+_ENOUGH_BANDWIDTH = 0.8  # of the model's: speech that was slowed to perturb it lacks a tenth, and is none the worse
 
 
 class Job(NamedTuple, Generic[T]):
@@ -39,7 +40,7 @@ class Acoustics(ABC):
         self._warned = False
 
     def check_rate(self, rate: float) -> None:
-        if rate / 2 < self.features.top_freq and not self._warned:
+        if rate / 2 < _ENOUGH_BANDWIDTH * self.features.top_freq and not self._warned:
             self._warned = True
             message = "audio at %d Hz lacks frequencies that the model listens to (up to %d Hz), so expect more errors"
             log.warning(message, rate, self.features.top_freq)
