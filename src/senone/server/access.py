@@ -61,10 +61,8 @@ def objection(request: Request, options: ServerOptions, public: bool) -> tuple[H
     if options.token and not public:
         offered, wanted = _token(request, query), options.token.encode(errors="surrogateescape")
         if not hmac.compare_digest(offered.encode(errors="surrogateescape"), wanted):
-            return (
-                HTTPStatus.UNAUTHORIZED,
-                "send the server's token, as `Authorization: Bearer TOKEN` or `?token=TOKEN`",
-            )
+            ways = "`Authorization: Bearer TOKEN` or `?token=TOKEN`"
+            return HTTPStatus.UNAUTHORIZED, f"send the server's token, as {ways}"
     return None
 
 

@@ -63,7 +63,8 @@ class Engine:
 
     async def feed(self, stream: Stream, data: bytes, last: bool) -> Heard:
         """`push` or, if these are the `last` data, `finish` too. A stream must wait for one call before the next."""
-        self._queue(job := _Job(stream, data, last))
+        job = _Job(stream, data, last)
+        self._queue(job)
         return await asyncio.wrap_future(job.future)
 
     def _queue(self, job: _Job) -> None:

@@ -18,13 +18,14 @@ async def _converse(client: tcp.Connection) -> None:
     service, stream = client.service, client.service.stream()
 
     def line(segment: Segment, end: str) -> bytes:
-        times = f"{segment.start:.2f} {segment.end:.2f} " * service.options.produce_time
+        times = f"{segment.start:.2f} {segment.end:.2f} " if service.options.produce_time else ""
         return f"{times}{''.join(f'{word.text} ' for word in segment.words)}{end}".encode()
 
     while data := await service.received(client.read):
         second = int(stream.seconds)
         lines = [line(segment, "\n") for segment in (await service.hear(stream, data)).segments]
-        lines += [line(stream.partial(), "\r")] if int(stream.seconds) > second else []
+        if int(stream.seconds) > second:
+            lines.append(line(stream.partial(), "\r"))
         await client.send(b"".join(lines))
     rest = (await service.hear(stream, last=True)).segments
     await client.send(b"".join(line(segment, "\n") for segment in rest) or b"\n")

@@ -47,6 +47,5 @@ class ServerOptions(Options):
     """For wyoming: the model's language, as Home Assistant is told."""
 
     def completed(self) -> "ServerOptions":
-        return self.but(
-            **{name: value for name, value in _DEFAULTS[self.protocol].items() if getattr(self, name) is None}
-        )
+        unset = {name: value for name, value in _DEFAULTS[self.protocol].items() if getattr(self, name) is None}
+        return self.but(**unset)

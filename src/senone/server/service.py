@@ -60,7 +60,8 @@ class Service:
     def admitted(self) -> Iterator[None]:
         if self._active >= self.options.max_streams:
             raise Busy(f"the server is at its limit of {self.options.max_streams} streams")
-        self._active, self._counts["streams"] = self._active + 1, self._counts["streams"] + 1
+        self._active += 1
+        self._counts["streams"] += 1
         try:
             yield
         finally:
@@ -109,7 +110,8 @@ class Service:
         await asyncio.wrap_future(self._aside.submit(yielding))
 
     async def hear(self, stream: Stream, data: bytes = b"", last: bool = False) -> Heard:
-        before, heard = stream.seconds, await self._engine.feed(stream, data, last)
+        before = stream.seconds
+        heard = await self._engine.feed(stream, data, last)
         self._counts["audio_seconds"] += stream.seconds - before  # type: ignore[assignment]
         self._counts["utterances"] += sum(bool(segment.words) for segment in heard.segments)
         return heard

@@ -49,9 +49,10 @@ async def serve(
     server = await import_module(f"senone.server.{protocol.removesuffix('-tcp')}_protocol").listen(service)
     host, port, *_ = server.sockets[0].getsockname()
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    log.info(
-        "listening at " + ("ws://{0}, with a page at http://{0}" if protocol == "vosk" else "tcp://{}").format(address)
-    )
+    if protocol == "vosk":
+        log.info("listening at ws://%s, with a page at http://%s", address, address)
+    else:
+        log.info("listening at tcp://%s", address)
     ready(port)
     await stop.wait()
     server.close()

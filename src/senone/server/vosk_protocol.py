@@ -68,8 +68,9 @@ class _Client:
         except Exception as error:
             refusal = CloseCode.TRY_AGAIN_LATER if isinstance(error, Busy) else CloseCode.POLICY_VIOLATION
             code = refusal if isinstance(error, SenoneError) else CloseCode.INTERNAL_ERROR
+            reason = service.explained(error)
             with suppress(ConnectionClosed, TimeoutError):
-                await self._send(json.dumps({"error": (reason := service.explained(error))}))
+                await self._send(json.dumps({"error": reason}))
         closing = self._socket.close(code, reason.encode(errors="replace")[:_LONGEST_REASON].decode(errors="ignore"))
         await asyncio.gather(closing, self._discard())
 

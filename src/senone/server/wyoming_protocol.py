@@ -84,7 +84,8 @@ class _Client:
     async def _answer(self) -> None:
         """Marks such as `<unk>` and `[unk]` are left out, as the text is taken for a command."""
         await self._hear(b"", last=True)
-        words, self._words = (word for word in self._words or () if word[0] + word[-1] not in ("<>", "[]")), None
+        words = [word for word in self._words or () if word[0] + word[-1] not in ("<>", "[]")]
+        self._words = None
         await _send(self._connection, Transcript(" ".join(words)))
 
     def _info(self) -> Info:
