@@ -23,7 +23,7 @@ from senone.corpus.reading import read_corpus
 from senone.gmm.ivectors import IvectorStream
 from senone.nnet.inference import NetworkStream
 from senone.recognize.calibration import CONFIG, Calibration
-from senone.recognize.model import transcripts
+from senone.recognize.runs import transcripts
 from senone.runtime.workers import Workers
 
 

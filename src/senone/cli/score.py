@@ -69,22 +69,29 @@ def score(
             print("%Oracle {:.2f}, lattice depth {:.1f}".format(*decoding.oracle(references.texts, words_of)))
         for line in _more(pairs, errors, references.speakers, cer, per_speaker, details):
             print(line)
-        row = decoding.path.name.removeprefix("decode").lstrip("_") if decoding.path.is_dir() else ""
-        row = " ".join(filter(None, ["WER", name * (name not in row), row and f"({row})"]))
-        row += f" {decoding.path}" * (decoding.system in table.get(row, ()))
-        interval = " [{:.2f}, {:.2f}]".format(*bootstrap_interval(list(errors.values())))
-        table[row][decoding.system] = f"{total.rate:.2f}" + interval * (len(errors) > 1)
+        row = _row_name(decoding, name)
+        if decoding.system in table.get(row, ()):
+            row += f" {decoding.path}"
+        table[row][decoding.system] = f"{total.rate:.2f}"
+        if len(errors) > 1:
+            table[row][decoding.system] += " [{:.2f}, {:.2f}]".format(*bootstrap_interval(list(errors.values())))
     if len(found) > 1:
         print("", *_comparison(table), sep="\n")
+
+
+def _row_name(decoding: Decoding, test_set: str) -> str:
+    variant = decoding.path.name.removeprefix("decode").lstrip("_") if decoding.path.is_dir() else ""
+    return " ".join(filter(None, ["WER", "" if test_set in variant else test_set, variant and f"({variant})"]))
 
 
 def _test_set_of(
     heard: set[str], test_sets: Mapping[str, References], path: Path, reference: Path
 ) -> tuple[str, References]:
-    name = max(
-        test_sets,
-        key=lambda name: len(heard & test_sets[name].texts.keys()) / len(heard | test_sets[name].texts.keys() or [0]),
-    )
+    def overlap(name: str) -> float:
+        listed = test_sets[name].texts.keys()
+        return len(heard & listed) / max(1, len(heard | listed))
+
+    name = max(test_sets, key=overlap)
     texts = test_sets[name].texts
     if not texts.keys() & heard:
         raise SenoneError(f"has none of the utterances of {reference}: each line must start with an id", path)
@@ -105,15 +112,15 @@ def _more(
     details: bool,
 ) -> Iterator[str]:
     if cer:
-        yield sum(
-            (Errors.between(*(list("".join(words)) for words in pair)) for pair in pairs.values()), Errors()
-        ).line("CER")
-    by_speaker = defaultdict[str, Errors](Errors)
-    for key in errors if per_speaker else ():
-        by_speaker[speakers.get(key, key)] += errors[key]
-    yield from (f"{name} {own.line()}" for name, own in sorted(by_speaker.items()))
-    for key, (said, guessed) in pairs.items() if details else ():
-        if said != guessed:
+        spelled = ((list("".join(said)), list("".join(guessed))) for said, guessed in pairs.values())
+        yield sum((Errors.between(*pair) for pair in spelled), Errors()).line("CER")
+    if per_speaker:
+        by_speaker = defaultdict[str, Errors](Errors)
+        for key, own in errors.items():
+            by_speaker[speakers.get(key, key)] += own
+        yield from (f"{name} {own.line()}" for name, own in sorted(by_speaker.items()))
+    for key, (said, guessed) in pairs.items():
+        if details and said != guessed:
             yield from (f"{key} {name:3} {row}" for name, row in aligned_rows(said, guessed).items())
 
 

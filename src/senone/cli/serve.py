@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from senone.cli.common import Config, Flat, Jobs
-from senone.cli.transcribe import with_phrases, with_words
+from senone.cli.vocabulary import decoder_of
 from senone.errors import require_extra
 from senone.recognize.model import load
 from senone.runtime.workers import local_workers
@@ -43,8 +43,8 @@ def serve(
     if options.protocol == "wyoming":
         require_extra("wyoming", "the Wyoming protocol", "wyoming")
     with local_workers(jobs) as workers:
-        loaded = with_words(load(model, graph, lang, beam=beam, max_active=max_active), add_words)
-        decoder = with_phrases(loaded.decoder, phrases)
+        loaded = load(model, graph, lang, beam=beam, max_active=max_active)
+        decoder = decoder_of(loaded, add_words, phrases)
         warm_up(decoder, options)
         gc.freeze()  # a collection that went through the model would hold up every stream
         serve_until_signal(decoder, loaded.parts.layout.folder.resolve().name, options, workers)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from senone.corpus.corpus import Utterance, report_skipped
 from senone.errors import SenoneError, UtteranceError, counted
-from senone.recognize.model import Result
 from senone.recognize.results import Transcript
+from senone.recognize.runs import Result
 from senone.runtime.progress import log
 
 
@@ -23,7 +23,9 @@ class Tally:
 
     def count(self, utterance: Utterance, outcome: Transcript | UtteranceError) -> None:
         if isinstance(outcome, Transcript):
-            self.done, self._last = self.done + (utterance.id != self._last), utterance.id
+            if utterance.id != self._last:  # the parts of a long one count once
+                self.done += 1
+            self._last = utterance.id
         elif utterance.id == self._last:
             log.warning("skipped a part of %s, at %.0f s: %s", utterance.id, utterance.start, outcome)
         else:

@@ -6,19 +6,20 @@ from typing import Annotated, Literal
 from senone.cli.common import Channel, Cmd, Config, Flat, Jobs, Scheduler
 from senone.cli.listening import listen
 from senone.cli.tally import Tally
+from senone.cli.vocabulary import decoder_of
 from senone.cluster.placing import placed_workers
 from senone.corpus.corpus import Recording, Utterance
 from senone.corpus.reading import read_inputs
 from senone.errors import SenoneError
 from senone.io.locks import all_locked
 from senone.io.output_folder import OutputFolder
-from senone.io.text import read_lines, write_lines
-from senone.recognize.decoder import Decoder
+from senone.io.text import write_lines
 from senone.recognize.formats import output_path, printed
 from senone.recognize.lattice_output import LatticeOutput
-from senone.recognize.model import Model, load, transcripts
+from senone.recognize.model import load
 from senone.recognize.network_scoring import ScoringOptions
 from senone.recognize.results import Transcript
+from senone.recognize.runs import transcripts
 from senone.recognize.stream import Stream
 from senone.recognize.subtitles import Subtitles
 
@@ -95,7 +96,7 @@ def transcribe(
     if Path("-") in inputs:
         _refuse(len(inputs) > 1 or out or lattices, "`-` must be the only input, without --out or --lattices")
         _refuse(scheduler or cmd, "live audio is heard on this machine, so `-` can't go with --scheduler or --cmd")
-        decoder = with_phrases(with_words(load(model, graph, lang, **options), add_words).decoder, phrases)
+        decoder = decoder_of(load(model, graph, lang, **options), add_words, phrases)
         stream = Stream(decoder, rate, channels=1 if channels is None else channels, channel=channel, pause=pause)
         return listen(stream, format, options["confidence"])
 
@@ -110,26 +111,14 @@ def transcribe(
         planned = (output_path(out, each, f".{format}") for each in recordings) if out else ()
         folder = OutputFolder(out, planned, overwrite) if out else None
         store = lattices and LatticeOutput(lattices, overwrite)
-        loaded = with_words(load(model, graph, lang, **options), add_words)
-        results = transcripts(with_phrases(loaded.decoder, phrases), corpus.utterances, workers)
+        loaded = load(model, graph, lang, **options)
+        results = transcripts(decoder_of(loaded, add_words, phrases), corpus.utterances, workers)
         heard = tally.successes(store.storing(loaded, results) if store else results)
         if is_subtitles:
             _subtitle(heard, recordings, format, folder)
         else:
             sys.stdout.writelines(printed(format, heard))
     return tally.report("transcribed")
-
-
-def with_words(model: Model, path: Path | None) -> Model:
-    if path:
-        from senone.recognize.added_words import read_new_words
-
-        model.add_words(read_new_words(path))
-    return model
-
-
-def with_phrases(decoder: Decoder, path: Path | None) -> Decoder:
-    return decoder.for_phrases([line for _, line in read_lines(path)]) if path else decoder
 
 
 def _refuse(fault: object, message: str) -> None:

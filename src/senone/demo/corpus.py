@@ -16,25 +16,9 @@ from senone.runtime.progress import progress
 
 RATE = 16000
 TRAIN_VOICES = (
-    *(
-        "m1",
-        "m2",
-        "m3",
-        "m5",
-        "m6",
-        "m7",
-        "f1",
-        "f2",
-        "f4",
-        "f5",
-        "Alex",
-        "Andy",
-        "Annie",
-        "Denis",
-        "Gene",
-        "Lee",
-    ),
-    *("Michael", "aunty", "belinda", "boris", "iven", "max", "quincy", "steph"),
+    *("m1", "m2", "m3", "m5", "m6", "m7", "f1", "f2", "f4", "f5"),
+    *("Alex", "Andy", "Annie", "Denis", "Gene", "Lee", "Michael"),
+    *("aunty", "belinda", "boris", "iven", "max", "quincy", "steph"),
 )
 TEST_VOICES = ("m4", "f3", "Mike", "linda")
 TRUE_STARTS = "word_starts.json"

@@ -15,8 +15,9 @@ from senone.io.files import write_bytes
 from senone.io.text import write_lines
 from senone.lattice.wer import Errors
 from senone.recognize.alignment_files import AlignmentFiles
-from senone.recognize.model import load, transcripts
+from senone.recognize.model import load
 from senone.recognize.results import Transcript
+from senone.recognize.runs import transcripts
 from senone.runtime.progress import log
 from senone.runtime.workers import local_workers
 from senone.training.recipes import train
@@ -63,30 +64,20 @@ def run_demo(out: Path, jobs: int | None = None) -> DemoResult:
     if not (corpus / TRUE_STARTS).exists():
         log.info("synthesising speech with eSpeak NG")
         synthesise(corpus)
-    model = train(
-        corpus / "train",
-        out / "model",
-        lexicon=corpus / "lexicon.txt",
-        lm=corpus / "lm.arpa",
-        jobs=jobs,
-        epochs=_EPOCHS,
-    )
+    lexicon, lm = corpus / "lexicon.txt", corpus / "lm.arpa"
+    model = train(corpus / "train", out / "model", lexicon=lexicon, lm=lm, jobs=jobs, epochs=_EPOCHS)
 
-    utterances, truth = (
-        read_corpus(corpus / "test").utterances,
-        json.loads((corpus / TRUE_STARTS).read_bytes()),
-    )
+    utterances = read_corpus(corpus / "test").utterances
+    truth = json.loads((corpus / TRUE_STARTS).read_bytes())
     offsets: list[float] = []
     with local_workers(jobs) as workers, AlignmentFiles(out / "aligned", utterances, "textgrid") as files:
-        heard = {
-            u.id: t.text for u, t, _ in transcripts(model.decoder, utterances, workers) if isinstance(t, Transcript)
-        }
-        for utterance, aligned, _ in transcripts(model.aligner, utterances, workers):
+        results = transcripts(model.decoder, utterances, workers)
+        heard = {utterance.id: found.text for utterance, found, _ in results if isinstance(found, Transcript)}
+        for utterance, aligned, *_ in model.aligner.run(utterances, workers):
             if isinstance(aligned, Transcript):
                 files.add(utterance, aligned)
-                offsets += [
-                    abs(word.start - start) for word, start in zip(aligned.words, truth[utterance.id], strict=False)
-                ]
+                pairs = zip(aligned.words, truth[utterance.id], strict=False)
+                offsets += [abs(word.start - start) for word, start in pairs]
     write_lines(out / "hyp.txt", (f"{name} {text}" for name, text in heard.items()))
     errors = sum((Errors.between((u.text or "").split(), heard.get(u.id, "").split()) for u in utterances), Errors())
     close = sum(offset <= _CLOSE for offset in offsets) / errors.length

@@ -13,10 +13,9 @@ from senone.corpus.corpus import Recording, Utterance, by_speaker
 from senone.corpus.pieces import known_duration
 from senone.errors import SenoneError, UtteranceError, counted, some
 from senone.graph.lang import Lang
-from senone.hmm.tree import Tree
+from senone.hmm.tree import read_tree
 from senone.io.audio import Audio, AudioSource
 from senone.io.files import StrPath
-from senone.io.kaldi import read_object
 from senone.lang.lexicon import read_lexicon
 from senone.lang.phone_matching import in_phones
 from senone.lattice import paths
@@ -63,8 +62,6 @@ def _too_many_tokens(utterance: Utterance) -> int:
 
 
 class Aligner:
-    verb = "aligning"
-
     def __init__(self, parts: Parts):
         layout = parts.layout
         self.lang = Lang(layout.lang)
@@ -72,18 +69,11 @@ class Aligner:
         if not (layout.aligner or (layout.am / "tree").exists()):
             raise SenoneError("has no decision tree, which alignment needs", layout.folder)
         self.folder = layout.aligner or layout.am
-        self.acoustics = (
-            parts.gmm(layout.aligner, decoding=False) if layout.aligner else parts.acoustics(decoding=False)
-        )
+        self.acoustics = parts.gmm(self.folder, decoding=False) if layout.aligner else parts.acoustics(decoding=False)
         if isinstance(self.acoustics, GmmAcoustics):
             self._tree, scales = self.acoustics.model.tree, {}
         else:
-            self._tree, scales = read_object(layout.am / "tree", Tree.read), parts.scales
-        if self._tree.num_pdfs != self.acoustics.transitions.num_pdfs:
-            raise SenoneError(
-                f"has {self._tree.num_pdfs} pdfs, but the model has {self.acoustics.transitions.num_pdfs}",
-                layout.am / "tree",
-            )
+            self._tree, scales = read_tree(layout.am, self.acoustics.transitions.num_pdfs), parts.scales
         self._options, self._speller = AlignOptions.among(scales | parts.options), Speller(self.lang)
         self._matcher = Matcher(self.acoustics, self._tree, self._speller, self._options)
         self.unknown_words: Counter[Spoken] = Counter()
@@ -111,7 +101,7 @@ class Aligner:
         With `force`, transcripts are fitted as they are. With `whole`, even long audio is aligned in one search.
         """
         runs = [run for own in by_speaker(utterances).values() for run in pack(own, lambda _: 1, _RUN_UTTERANCES)]
-        with progress(self.verb, len(utterances)) as advance:
+        with progress("aligning", len(utterances)) as advance:
             long = []
             for results in workers.map(partial(self._align_run, force, whole, advance), runs):
                 long += [result.utterance for result in results if isinstance(result.transcript, _NeedsCutting)]
@@ -153,7 +143,8 @@ class Aligner:
                 if isinstance(result.transcript, UtteranceError) and match.duration > _CUTTABLE_SECONDS and not whole:
                     result = Aligned(utterance, _NeedsCutting(""))
             results.append(result)
-            advance(not isinstance(result.transcript, _NeedsCutting))
+            if not isinstance(result.transcript, _NeedsCutting):
+                advance(1)
         return results
 
     def _align_long(self, force: bool, workers: Workers, advance: Callable[[float], None], u: Utterance) -> Aligned:
@@ -195,9 +186,9 @@ class Aligner:
             raise SenoneError("lacks words that L.fst has: it is from another folder", lang.folder / "words.txt")
         return ForcedAligner(lang.lexicon, self._tree, self.acoustics.transitions, self._options)
 
-    def path_job(self, text: str | None) -> Job[paths.Path]:
+    def path_job(self, utterance: Utterance) -> Job[paths.Path]:
         """As Kaldi's scripts align: the text as it is, through L.fst."""
-        vocabulary, forced = self.lang.vocabulary, self._forced
+        text, vocabulary, forced = utterance.text, self.lang.vocabulary, self._forced
         tokens = vocabulary.tokens(text or "")
         self._count_unknown([Spoken(word, (), True, True) for word in vocabulary.unknown_among(tokens)])
 

@@ -18,7 +18,7 @@ from senone.io.text import write_lines
 from senone.recognize.formats import as_json, ctm_lines, in_recording, output_path
 from senone.recognize.results import Mismatch, Transcript, Word
 
-Aligned = list[tuple[Utterance, Transcript]]
+_Utterances = list[tuple[Utterance, Transcript]]
 
 _SUFFIXES = {"textgrid": [".TextGrid"], "ctm": [".ctm", ".phones.ctm"], "json": [".json"], "csv": [".csv"]}
 _SLIVER = 0.01  # a tier can't show what takes no time
@@ -40,7 +40,7 @@ class AlignmentFiles:
         """JSON always has the words' confidences. The other formats have them with `confidence`."""
         self._confidence = confidence or format == "json"
         self._format, self._missing = format, Counter(utterance.recording.id for utterance in utterances)
-        self._aligned: dict[str, Aligned] = defaultdict(list)
+        self._aligned: dict[str, _Utterances] = defaultdict(list)
         self._paths, self._any_aligned = {}, False
         self._speakers = Counter(name for name, _ in {(u.recording.id, u.speaker) for u in utterances})
         for recording in {utterance.recording.id: utterance.recording for utterance in utterances}.values():
@@ -53,8 +53,9 @@ class AlignmentFiles:
 
     def __exit__(self, failure: object, *details: object) -> None:
         # Where nothing at all was aligned, the fault is likelier this run's than the earlier results'.
-        for name in list(self._missing) if failure is None and self._any_aligned else ():
-            self._write(name)
+        if failure is None and self._any_aligned:
+            for name in list(self._missing):
+                self._write(name)
         self._folder.__exit__()
 
     def add(self, utterance: Utterance, transcript: Transcript) -> None:
@@ -68,10 +69,8 @@ class AlignmentFiles:
 
     def _write(self, name: str) -> None:
         del self._missing[name]
-        paths, aligned = (
-            self._paths[name],
-            sorted(self._aligned.pop(name, []), key=lambda pair: pair[0].start),
-        )
+        paths = self._paths[name]
+        aligned = sorted(self._aligned.pop(name, []), key=lambda pair: pair[0].start)
         if not aligned:
             for path in paths:
                 self._folder.discard(path)
@@ -89,10 +88,8 @@ class AlignmentFiles:
                 as_json(u, transcript) | {"speaker": u.speaker, "mismatches": list(map(asdict, transcript.mismatches))}
                 for u, transcript in aligned
             ]
-            write_lines(
-                paths[0],
-                [json.dumps({"recording": name, "utterances": utterances}, ensure_ascii=False, indent=1)],
-            )
+            whole = {"recording": name, "utterances": utterances}
+            write_lines(paths[0], [json.dumps(whole, ensure_ascii=False, indent=1)])
 
 
 def _timed(transcript: Transcript) -> list[Word]:
@@ -105,7 +102,7 @@ def label(mismatch: Mismatch) -> str:
     return f"{mismatch.kind}: {text}" if text else mismatch.kind
 
 
-def _write_csv(path: Path, aligned: Aligned, confidence: bool) -> None:
+def _write_csv(path: Path, aligned: _Utterances, confidence: bool) -> None:
     """In the Montreal Forced Aligner's columns. A spreadsheet takes what follows an apostrophe for text."""
 
     def text(value: str) -> str:
@@ -115,19 +112,19 @@ def _write_csv(path: Path, aligned: Aligned, confidence: bool) -> None:
     rows += [(p.start, p.end, p.text, "phones", u, None) for u, t in aligned for p in t.phones]
     rows += [(m.start, m.end, label(m), "mismatches", u, None) for u, t in aligned for m in t.mismatches]
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:
-        table, width = csv.writer(stream), 5 + confidence
+        table, width = csv.writer(stream), 6 if confidence else 5
         table.writerow(["Begin", "End", "Label", "Type", "Speaker", "Confidence"][:width])
         table.writerows([a, b, text(name), kind, text(u.speaker), sure][:width] for a, b, name, kind, u, sure in rows)
 
 
-def _duration(aligned: Aligned) -> float:
+def _duration(aligned: _Utterances) -> float:
     end, first = max(round(u.start + transcript.duration, 6) for u, transcript in aligned), aligned[0][0]
     with suppress(UtteranceError):
         end = end if first.end is None else max(end, first.recording.source.header()[1])
     return max([end, *(w.end for _, t in aligned for w in t.words), *(m.end for _, t in aligned for m in t.mismatches)])
 
 
-def _tiers(aligned: Aligned, named: bool) -> dict[str, list[Interval]]:
+def _tiers(aligned: _Utterances, named: bool) -> dict[str, list[Interval]]:
     """`words` and `phones`, after the speaker's name if they are `named`. Overlaps get tiers of their own."""
     tiers: dict[str, list[Interval]] = defaultdict(list)
     for utterance, transcript in aligned:
@@ -143,9 +140,11 @@ def _tiers(aligned: Aligned, named: bool) -> dict[str, list[Interval]]:
             start = min(mismatch.start, round(mismatch.end - _SLIVER, 6))
             _add_apart(tiers[f"{prefix}mismatches{suffix}"], max(0, start), max(mismatch.end, _SLIVER), label(mismatch))
     # The extra tiers come last, so that those of words and phones keep their numbers.
-    return dict(
-        sorted(tiers.items(), key=lambda tier: not tier[0].rpartition(" - ")[2].startswith(("words", "phones")))
-    )
+    return dict(sorted(tiers.items(), key=lambda tier: _is_extra(tier[0])))
+
+
+def _is_extra(tier: str) -> bool:
+    return not tier.rpartition(" - ")[2].startswith(("words", "phones"))
 
 
 def _add_apart(tier: list[Interval], start: float, end: float, text: str) -> None:

@@ -60,11 +60,9 @@ def calibration_error(confidences: Sequence[float], right: Sequence[bool], bins:
 
 def _evidence(words: Sequence[Word]) -> np.ndarray:
     posteriors, places = np.array([word.confidence for word in words], float), np.arange(len(words))
-    sums, first, end = (
-        np.r_[0, posteriors.cumsum()],
-        (places - _REACH).clip(0),
-        (places + _REACH + 1).clip(0, len(words)),
-    )
+    sums = np.r_[0, posteriors.cumsum()]
+    first = (places - _REACH).clip(0)
+    end = (places + _REACH + 1).clip(0, len(words))
     nearby = (sums[end] - sums[first] - _USUAL_POSTERIOR * (end - first)) / (end - first + _USUAL_WORDS)
     own = posteriors.clip(1 - _SUREST, _SUREST)
     return np.column_stack([np.ones(len(words)), np.log(own / (1 - own)), nearby])

@@ -32,9 +32,8 @@ class Cutter:
         pauses = [phone for phone in listed if positions.get(phone, "nonword") == "nonword"]
         # In a cycle, the search's table of all states would stay until the collector ran, and hundreds would pile up.
         ended = partial(Cutter._ended, weakref.proxy(self))
-        self.listener = Endpointer(
-            self._search, endpoints.patient_rules(), decoder.acoustics.transitions, pauses, self._step, ended
-        )
+        rules, transitions = endpoints.patient_rules(), decoder.acoustics.transitions
+        self.listener = Endpointer(self._search, rules, transitions, pauses, self._step, ended)
 
     def text_so_far(self) -> str:
         path = self._search.path_so_far()
@@ -42,17 +41,19 @@ class Cutter:
 
     def so_far(self) -> Part:
         """The best guess at the utterance that is going on."""
-        (start, length), path = self._span(), self._search.path_so_far()
+        start, length = self._span()
+        path = self._search.path_so_far()
         spoken = self._has_speech(path.alignment)
         return Part(start, self.decoder.of_path(path, length) if spoken else Transcript((), length))
 
     def if_ended(self) -> Part:
         """What the utterance would be if it ended now. A pause alone has no words, even if the graph asks for some."""
-        (start, length), search = self._span(), self._search
+        start, length = self._span()
+        search = self._search
         if self.decoder.wanted.keep_lattices or self._has_speech(search.recent_alignment(search.num_frames)):
             with suppress(UtteranceError):  # a graph of phrases can run out of paths, and what follows may fit it again
                 return self.decoder.part(search, start, length)
-        return Part(start, Transcript((), length, (Alternative("", 1),) * bool(self.decoder.wanted.nbest)))
+        return Part(start, Transcript((), length, (Alternative("", 1),) if self.decoder.wanted.nbest else ()))
 
     def _ended(self, first: int) -> None:
         self.parts.append(self.if_ended())

@@ -64,8 +64,6 @@ class _Vocabularies:
 class Decoder:
     """It never changes, so any number of threads can use it. Other vocabularies come as other decoders."""
 
-    verb = "transcribing"
-
     def __init__(self, parts: Parts):
         self._parts, layout = parts, parts.layout
         parts.check_phones(layout.graph)
@@ -131,10 +129,10 @@ class Decoder:
         """One that finds the same words, with other `ResultOptions`."""
         other = copy(self)
         other.wanted = self.wanted.but(**changes)
-        other.options = self.options.but(lattice_beam=self._lattice_beam * other.wanted.need_lattice)
+        other.options = self.options.but(lattice_beam=self._lattice_beam if other.wanted.need_lattice else 0)
         return other
 
-    def job(self, text: str | None = None) -> Job[list[Part]]:
+    def job(self) -> Job[list[Part]]:
         return Job(self._decode, lambda scorer: self.graph.search(scorer, self._rough).best_path())
 
     def _decode(self, scorer: Scorer, duration: float) -> list[Part]:
@@ -147,14 +145,8 @@ class Decoder:
         cutter.listener.finish()
         if not is_short:
             return cutter.parts
-        return [
-            Part(
-                0,
-                self._joined(
-                    as_one([part.transcript.shifted(part.start) for part in cutter.parts], duration, self.wanted.nbest)
-                ),
-            )
-        ]
+        heard = [part.transcript.shifted(part.start) for part in cutter.parts]
+        return [Part(0, self._joined(as_one(heard, duration, self.wanted.nbest)))]
 
     def of_path(self, path: Path, duration: float) -> Transcript:
         return self._timer.of_path(path, duration)

@@ -32,7 +32,8 @@ class DecodingGraph:
         if (folder / "HCLr.fst").exists() and not (folder / "HCLG.fst").exists():
             self._read_two_parts(transitions)
             return
-        fst = self._read_with_words(path := folder / "HCLG.fst")
+        path = folder / "HCLG.fst"
+        fst = self._read_with_words(path)
         check_transitions(fst, transitions, self.boundaries.positions, path)
         check_words(fst, self.words, path, self.words_file)
         self.graph = SearchGraph.of(fst, transitions.pdf)
@@ -46,14 +47,16 @@ class DecodingGraph:
         return fst
 
     def _read_two_parts(self, transitions: TransitionModel) -> None:
-        left, reach = read_look_ahead_fst(path := self.folder / "HCLr.fst")
+        path = self.folder / "HCLr.fst"
+        left, reach = read_look_ahead_fst(path)
         markers = [label for row in read_integers(self.folder / "disambig_tid.int") for label in row]
         if min(markers, default=np.inf) <= transitions.num_ids:
             raise SenoneError("was built for another acoustic model", self.folder / "disambig_tid.int")
         left.arcs["ilabel"][np.isin(left.arcs["ilabel"], markers)] = 0
         check_transitions(left, transitions, self.boundaries.positions, path)
 
-        right = self._read_with_words(path := self.folder / "Gr.fst")
+        path = self.folder / "Gr.fst"
+        right = self._read_with_words(path)
         check_words(right, self.words, path, self.words_file)
         if np.count_nonzero(right.arcs["ilabel"] > left.arcs["olabel"].max(initial=0)) > len(right.arcs) / 10:
             raise SenoneError("has words that HCLr.fst lacks: it is from another graph", path)
@@ -73,5 +76,6 @@ class DecodingGraph:
         return [phone for phone, position in self.boundaries.positions.items() if position == "nonword"]
 
     def search(self, scorer: Scorer, options: SearchOptions) -> Search:
-        scorer(search := Search(self.graph, options))
+        search = Search(self.graph, options)
+        scorer(search)
         return search

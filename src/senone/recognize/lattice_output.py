@@ -11,7 +11,8 @@ from senone.io.tables import ark_writer
 from senone.io.text import write_lines
 from senone.lattice.files import put_lattice
 from senone.lattice.folders import MODEL_POINTER, close_folder, part_key
-from senone.recognize.model import Model, Result
+from senone.recognize.model import Model
+from senone.recognize.runs import Result
 
 _CHAIN_ACOUSTIC_SCALE = 10  # so that LM weights around 10 suit every kind of model
 _FILES = "lat.1.gz", "num_jobs", "words.txt", "segments", MODEL_POINTER

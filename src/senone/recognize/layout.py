@@ -25,10 +25,10 @@ _FLAT_VOSK = (
     "--endpoint.silence-phones=1:2:3:4:5:6:7:8:9:10"
 )
 # These shape Kaldi's own bookkeeping, and none bears on a result.
-_IRRELEVANT = ("prune_interval", "hash_ratio", "memory_pool_", "optimization.", "computation.")
-_IRRELEVANT_OUTPUT = ("print_args", "verbose", "debug_")
+_BOOKKEEPING = ("prune_interval", "hash_ratio", "memory_pool_", "optimization.", "computation.")
+_LOGGING = ("print_args", "verbose", "debug_")
 # Lattices are always determinised, and to the same paths.
-_IRRELEVANT_TO_PATHS = ("determinize", "phone_determinize", "word_determinize", "minimize", "delta")
+_DETERMINISING = ("determinize", "phone_determinize", "word_determinize", "minimize", "delta")
 
 
 def model_folder(path: StrPath | None) -> Path:
@@ -53,6 +53,12 @@ def read_description(folder: Path) -> dict:
     return description
 
 
+def _is_known(setting: str) -> bool:
+    if setting in SearchOptions.model_fields or setting in ScoringOptions.model_fields or is_feature_setting(setting):
+        return True
+    return setting.startswith(("endpoint.", *_BOOKKEEPING, *_LOGGING, *_DETERMINISING))
+
+
 class Layout:
     def __init__(
         self,
@@ -73,9 +79,8 @@ class Layout:
         self.model = self.am / name
         if not self.model.exists():
             raise SenoneError(f"is not a model: it has neither am/{name} nor {name}", folder)
-        self.online_config = online_config or next(
-            (p for file in _ONLINE_CONFIGS if (p := folder / "conf" / file).exists()), None
-        )
+        usual = (folder / "conf" / file for file in _ONLINE_CONFIGS)
+        self.online_config = online_config or next(filter(Path.exists, usual), None)
 
     @property
     def is_packed(self) -> bool:
@@ -106,9 +111,8 @@ class Layout:
         folders = self._lang, self.graph, *([] if self._graph else [self.folder / "rescore"])
         if path := next((folder / "G.fst" for folder in folders if folder and (folder / "G.fst").exists()), None):
             return path
-        raise SenoneError(
-            "lacks the G.fst that rescoring must take out: name its `lang` folder with --lang", self.graph
-        )
+        message = "lacks the G.fst that rescoring must take out: name its `lang` folder with --lang"
+        raise SenoneError(message, self.graph)
 
     @property
     def aligner(self) -> Path | None:
@@ -132,16 +136,12 @@ class Layout:
         elif (self.folder / "mfcc.conf").exists() and (self.folder / "ivector").is_dir():
             settings |= parse_settings((None, word) for word in _FLAT_VOSK.split())
         for name, setting in settings.items():
-            known = (
-                name in SearchOptions.model_fields or name in ScoringOptions.model_fields or is_feature_setting(name)
-            )
-            if not known and not name.startswith(
-                ("endpoint.", *_IRRELEVANT, *_IRRELEVANT_OUTPUT, *_IRRELEVANT_TO_PATHS)
-            ):
+            if not _is_known(name):
                 raise SenoneError(f"{flag(name)} is not a supported option", setting.path, setting.line)
         # Kaldi and Vosk would refuse this option in their own files.
         if (self.folder / SCORING_CONFIG).exists():
-            ResultOptions.checked(scoring := read_config(self.folder / SCORING_CONFIG))
+            scoring = read_config(self.folder / SCORING_CONFIG)
+            ResultOptions.checked(scoring)
             settings |= {name: value for name, value in scoring.items() if name == "insertion_penalty"}
         return settings
 

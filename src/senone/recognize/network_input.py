@@ -59,6 +59,5 @@ class NetworkInput:
         return self.release(last=True)
 
     def speaker_state(self) -> SpeakerState:
-        return SpeakerState(
-            self._cmvn.speaker_stats if self._cmvn else None, self.ivectors.speaker_state() if self.ivectors else None
-        )
+        cmvn = self._cmvn.speaker_stats if self._cmvn else None
+        return SpeakerState(cmvn, self.ivectors.speaker_state() if self.ivectors else None)

@@ -58,7 +58,7 @@ class NetworkScoring:
 
     def check_input(self, feature_dim: int, ivector_dim: int) -> None:
         if self.network.dim != feature_dim + ivector_dim:
-            given = f"{feature_dim} features" + f" and i-vectors of {ivector_dim}" * bool(ivector_dim)
+            given = f"{feature_dim} features" + (f" and i-vectors of {ivector_dim}" if ivector_dim else "")
             raise SenoneError(f"takes {self.network.dim} values a frame, but is given {given}", self.file.path)
 
     def awaited(self, frames: np.ndarray) -> np.ndarray:
@@ -90,17 +90,14 @@ class NetworkScoring:
         def shape(first: int) -> tuple[int, int, int, int]:
             initial, final = options.extra_left_context_initial, options.extra_right_context_final
             last = min(first + chunk - stride, last_output)
-            extra = (
-                initial if first == 0 and initial >= 0 else left,
-                final if last == last_output and final >= 0 else right,
-            )
-            return *extra, last - first, first // chunk // _CHUNKS_AT_ONCE
+            before = initial if first == 0 and initial >= 0 else left
+            after = final if last == last_output and final >= 0 else right
+            return before, after, last - first, first // chunk // _CHUNKS_AT_ONCE
 
         for (extra_left, extra_right, extent, _), group in groupby(range(0, last_output + 1, chunk), shape):
             network, firsts = file.compiled(stride, extra_left, extra_right), np.array(list(group))
-            batch = frames.take(
-                np.arange(network.first, extent + network.last + 1)[:, None] + firsts, axis=0, mode="clip"
-            )
+            times = np.arange(network.first, extent + network.last + 1)[:, None] + firsts
+            batch = frames.take(times, axis=0, mode="clip")
             if not file.nnet2:
                 batch[:, :, feature_dim:] = frames[firsts + extent // 2, feature_dim:]
             yield from np.ascontiguousarray(network.run(batch)[0].transpose(1, 0, 2))

@@ -162,7 +162,8 @@ class Stream:
             self.deliver()
 
     def _segment(self, part: Part) -> Segment:
-        found = part.transcript.shifted(start := round(self._offset + part.start, DIGITS))
+        start = round(self._offset + part.start, DIGITS)
+        found = part.transcript.shifted(start)
         return Segment(found.words, round(found.duration, DIGITS), found.alternatives, start=start)
 
 

@@ -49,10 +49,11 @@ def _stamp(seconds: float, mark: str) -> str:
 
 def cue_lines(in_order: Iterable[Cue], is_vtt: bool) -> Iterator[str]:
     mark = "." if is_vtt else ","
-    yield from ["WEBVTT", ""] * is_vtt
+    if is_vtt:
+        yield from ("WEBVTT", "")
     for number, (start, end, text) in enumerate(in_order, 1):
         # SubRip has no escapes, and players take `<unk>` for a tag, so it gets brackets that look the same.
-        shown = html.escape(text, quote=False) if is_vtt else text.translate({60: "\u2039", 62: "\u203a"})
+        shown = html.escape(text, quote=False) if is_vtt else text.replace("<", "\u2039").replace(">", "\u203a")
         yield from (str(number), f"{_stamp(start, mark)} --> {_stamp(max(end, start + 0.001), mark)}", shown, "")
 
 

@@ -94,7 +94,8 @@ class Decoding:
             if lattice.arcs["word"].max(initial=0) >= len(spelling):
                 raise SenoneError("has words that words.txt lacks: name the graph's folder with --graph", self.path)
             if name in said:
-                errors[name], frames = oracle_errors(lattice, said[name], spelling), frames + depth(lattice)
+                errors[name] = oracle_errors(lattice, said[name], spelling)
+                frames += depth(lattice)
         return 100 * sum(errors.values()) / max(1, sum(map(len, said.values()))), frames[0] / max(frames[1], 1)
 
 

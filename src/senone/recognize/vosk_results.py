@@ -16,13 +16,13 @@ def final_json(segments: Sequence[Transcript], words: bool, nbest: int) -> str:
     heard = _merged(segments, nbest)
     if words:
         check_times(heard)
+
+    def result(sentence: Transcript | Alternative) -> dict[str, Any]:
+        return _timed("result", sentence.words if words else ()) | {"text": sentence.text}
+
     if not nbest:
-        return _dumped(_timed("result", heard.words * words) | {"text": heard.text})
-    listed = [
-        {"confidence": _score(other)} | _timed("result", other.words * words) | {"text": other.text}
-        for other in heard.alternatives
-    ]
-    return _dumped({"alternatives": listed})
+        return _dumped(result(heard))
+    return _dumped({"alternatives": [{"confidence": _score(other)} | result(other) for other in heard.alternatives]})
 
 
 def partial_json(text: str, words: Iterable[Word] = ()) -> str:

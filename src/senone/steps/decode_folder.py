@@ -56,7 +56,7 @@ def write_jobs(
     folder: Path, jobs: Iterable[Iterable[Outcome]], total: int, name: str, skipped: Mapping[str, str] = {}
 ) -> None:
     """Write each job's lattices and its log, list the utterances that have none, and note the lattices' depth."""
-    failed, frames = dict(skipped), [0, 0]
+    failed, depths = dict(skipped), list[tuple[int, int]]()
 
     def kept(job: int, outcomes: Iterable[Outcome]) -> Iterator[tuple[str, Lattice]]:
         done, lines = 0, []
@@ -66,16 +66,18 @@ def write_jobs(
                 failed[key] = str(lattice) if isinstance(lattice, UtteranceError) else "no path is left in its lattice"
                 lines.append(f"WARNING skipped {key}: {failed[key]}")
             else:
-                done, frames[:] = done + 1, map(int.__add__, frames, depth(lattice))
+                done += 1
+                depths.append(depth(lattice))
                 yield key, lattice
         write_lines(folder / "log" / f"{name}.{job}.log", [*lines, f"Done {done} utterances, failed for {len(lines)}"])
 
     with progress("lattices", total) as advance:
         write_lattices(folder, (kept(job, outcomes) for job, outcomes in enumerate(jobs, 1)))
     report_skipped(failed)
-    if not frames[1]:
+    on_arcs, frames = sum(count for count, _ in depths), sum(length for _, length in depths)
+    if not frames:
         raise SenoneError("no utterance has a lattice", folder)
-    summary = f"Overall, lattice depth has mean={frames[0] / frames[1]:.1f}"
+    summary = f"Overall, lattice depth has mean={on_arcs / frames:.1f}"
     write_lines(folder / "log" / "analyze_lattice_depth_stats.log", [summary])
     log.info("%s", summary)
 

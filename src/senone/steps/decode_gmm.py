@@ -123,7 +123,7 @@ def decode_fmllr(
     usual = source / f"{options.iter}.mdl"
     if options.stage <= 4:
         passes = _Passes(graph, data, source, options.adapt_model or usual, workers)
-        final = passes.other(options.final_model) if options.final_model else passes.other(usual)
+        final = passes.other(options.final_model or usual)
         if options.stage <= 0 and not options.si_dir:
             stored = options.alignment_model or next(p for p in (usual.with_suffix(".alimdl"), usual) if p.exists())
             quick = options.search().but(beam=options.first_beam, max_active=options.first_max_active)
@@ -150,17 +150,16 @@ def _adapted_pass(
 
     def adapted(items: list[Item], lattices: Mapping[str, Lattice], start: np.ndarray | None) -> np.ndarray | None:
         found = ((passes.frames(item), lattices[item.id]) for item in items if item.id in lattices)
-        return estimate_fmllr(
-            passes.mixtures, [evidence_of(*pair, model, weights, frame_weights) for pair in found], start
-        )
+        evidence = [evidence_of(*pair, model, weights, frame_weights) for pair in found]
+        return estimate_fmllr(passes.mixtures, evidence, start)
 
     def of_speaker(task: tuple[list[Item], Mapping[str, Lattice]]) -> list[Outcome]:
-        items, transform = task[0], adapted(*task, None)
+        items, first_lattices = task
+        transform = adapted(items, first_lattices, None)
         outcomes = dict(passes.lattice(item, passes.mixtures, transform, options.search()) for item in items)
         good = {key: lattice for key, lattice in outcomes.items() if isinstance(lattice, Lattice)}
-        transform = adapted(
-            items, {key: lattice.pruned(_POSTERIOR_BEAM, weights) for key, lattice in good.items()}, transform
-        )
+        likely = {key: lattice.pruned(_POSTERIOR_BEAM, weights) for key, lattice in good.items()}
+        transform = adapted(items, likely, transform)
         keep(items[0].speaker, np.eye(final.dim, final.dim + 1) if transform is None else transform)
         for item in (item for item in items if item.id in good):
             lattice = rescored_by(final, passes.frames(item, transform), good[item.id], model)
@@ -169,5 +168,6 @@ def _adapted_pass(
 
     tasks = ((items, only(firsts, (item.id for item in items))) for items in speakers.values())
     outcomes = (outcome for found in passes.workers.map(of_speaker, tasks) for outcome in found)
-    write_jobs(out, in_jobs(ids := passes.data.ids_by_speaker(), outcomes, placement), len(passes.data.items), "decode")
+    ids = passes.data.ids_by_speaker()
+    write_jobs(out, in_jobs(ids, outcomes, placement), len(passes.data.items), "decode")
     write_transforms(out, ids, transforms, placement.num_files)

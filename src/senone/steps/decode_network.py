@@ -14,7 +14,6 @@ from senone.errors import SenoneError, UtteranceError
 from senone.features.cmvn import CmvnOptions, OnlineCmvn, OnlineCmvnOptions, cmvn_stats
 from senone.features.context import Transform
 from senone.gmm.front_end import FrontEnd
-from senone.io.files import read_bytes
 from senone.io.kaldi import Reader, read_matrix
 from senone.io.tables import Table
 from senone.io.text import read_integer
@@ -24,15 +23,16 @@ from senone.nnet.compiled import NetworkFile
 from senone.options import read_option_words
 from senone.recognize.acoustics import Job
 from senone.recognize.layout import Layout
-from senone.recognize.model import Run, process
 from senone.recognize.network_acoustics import NetworkAcoustics
 from senone.recognize.network_scoring import Mode, NetworkScoring, ScoringOptions
 from senone.recognize.online_setup import SilenceWeighting
+from senone.recognize.runs import Run, process
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 from senone.search.endpoints import Endpointer, EndpointOptions
 from senone.search.search import Scorer, Search
 from senone.steps.decode_folder import DecodeOptions, attempt, graph_for, in_jobs, write_jobs
+from senone.steps.ivector_folder import check_same_extractor, read_ivectors
 from senone.steps.placement import Placement
 from senone.steps.scoring import score_if_asked
 from senone.training.alignments import read_by_job
@@ -91,20 +91,15 @@ def _scoring(source: Path, options: DecodeOptions, mode: Mode, nnet2: bool = Fal
     if file.natural_subsampling > 1 and "acwt" not in options.model_fields_set:
         log.warning("this is a chain model, so it needs --acwt 1.0 --post-decode-acwt 10.0")
     factor = read_integer(stated) if stated.exists() else None
-    return NetworkScoring(
-        file, ScoringOptions.among(dict(options) | {"mode": mode, "frame_subsampling_factor": factor})
-    )
+    settings = dict(options) | {"mode": mode, "frame_subsampling_factor": factor}
+    return NetworkScoring(file, ScoringOptions.among(settings))
 
 
 def _ivectors(source: Path, folder: Path | None) -> tuple[Table[np.ndarray] | None, int]:
     if folder is None:
         return None, 1
-    ids = [path / "final.ie.id" for path in (source, folder)]
-    if all(path.exists() for path in ids) and len({read_bytes(path).strip() for path in ids}) > 1:
-        raise SenoneError(
-            f"its i-vectors are from another extractor than the model in {source} was trained with", folder
-        )
-    return Table.from_scp(folder / "ivector_online.scp", Reader.matrix), read_integer(folder / "ivector_period")
+    check_same_extractor(source, folder)
+    return read_ivectors(folder)
 
 
 def _decode_stored(
@@ -118,10 +113,8 @@ def _decode_stored(
     placement: Placement,
 ) -> None:
     ivectors, period = _ivectors(source_of(out), options.online_ivector_dir)
-    decoding, scale = (
-        graph_for(graph, source_of(out), scoring.file.transitions),
-        getattr(options, "post_decode_acwt", 1),
-    )
+    decoding = graph_for(graph, source_of(out), scoring.file.transitions)
+    scale = getattr(options, "post_decode_acwt", 1)
 
     def lattice(item: Item) -> Lattice:
         if ivectors is not None and item.id not in ivectors:
@@ -136,35 +129,37 @@ def _decode_stored(
     write_jobs(out, in_jobs(data.ids_by_speaker(), outcomes, placement), len(data.items), "decode")
 
 
+def _nnet2_transforms(folder: Path, source: Path, front_end: FrontEnd, data: Dataset) -> dict[str, np.ndarray]:
+    if front_end.matrix is not None:
+        theirs = filter(Path.exists, (folder / "final.mat", source_of(folder) / "final.mat"))
+        if not any(np.array_equal(read_matrix(path), front_end.matrix) for path in theirs):
+            raise SenoneError(f"its transforms are not for the features of {source / 'final.mat'}", folder)
+    transforms = read_by_job(folder, front_end.nnet2_transforms, Reader.matrix)
+    if transforms.keys().isdisjoint(data.speakers()):
+        raise SenoneError("has no transforms for the speakers of the data", folder)
+    return transforms
+
+
+def _nnet2_features(source: Path, data: Dataset, options: Nnet2Options) -> Features:
+    order = read_integer(source / "delta_order") if (source / "delta_order").exists() else 0
+    front_end = FrontEnd.for_nnet2(source, options.feat_type, order)
+    transforms = _nnet2_transforms(options.transform_dir, source, front_end, data) if options.transform_dir else {}
+
+    def features(item: Item) -> np.ndarray:
+        if transforms and item.speaker not in transforms:
+            raise UtteranceError("its speaker has no fMLLR transform")
+        frames = front_end.apply(data.features[item.id], data.cmvn[item.speaker])
+        return Transform(frames.shape[1], transforms[item.speaker]).push(frames) if transforms else frames
+
+    return features
+
+
 def nnet2(graph: Path, data: Path, dir: Path, *, options: Nnet2Options, workers: Workers, placement: Placement) -> None:
     """Decode DATA to lattices in DIR with the nnet2 model in the folder above DIR, and score them."""
     if options.stage <= 1:
         source, dataset = source_of(dir), Dataset.read(data)
-        scoring, transforms = _scoring(source, options, "looped", nnet2=True), {}
-        order = read_integer(path) if (path := source / "delta_order").exists() else 0
-        front_end = FrontEnd.for_nnet2(source, options.feat_type, order)
-        if options.transform_dir:
-            theirs = [
-                path
-                for folder in (options.transform_dir, source_of(options.transform_dir))
-                if (path := folder / "final.mat").exists()
-            ]
-            if front_end.matrix is not None and not any(
-                np.array_equal(read_matrix(path), front_end.matrix) for path in theirs
-            ):
-                raise SenoneError(
-                    f"its transforms are not for the features of {source / 'final.mat'}", options.transform_dir
-                )
-            transforms = read_by_job(options.transform_dir, front_end.nnet2_transforms, Reader.matrix)
-            if transforms.keys().isdisjoint(dataset.speakers()):
-                raise SenoneError("has no transforms for the speakers of the data", options.transform_dir)
-
-        def features(item: Item) -> np.ndarray:
-            if transforms and item.speaker not in transforms:
-                raise UtteranceError("its speaker has no fMLLR transform")
-            frames = front_end.apply(dataset.features[item.id], dataset.cmvn[item.speaker])
-            return Transform(frames.shape[1], transforms[item.speaker]).push(frames) if transforms else frames
-
+        scoring = _scoring(source, options, "looped", nnet2=True)
+        features = _nnet2_features(source, dataset, options)
         _decode_stored(graph, dataset, dir, features, scoring, options, workers, placement)
     score_if_asked(data, graph, dir, options, workers)
 
@@ -172,10 +167,8 @@ def nnet2(graph: Path, data: Path, dir: Path, *, options: Nnet2Options, workers:
 def _nnet3_features(source: Path, data: Dataset) -> Features:
     settings = read_option_words(source / "cmvn_opts") if (source / "cmvn_opts").exists() else None
     if (source / "online_cmvn").exists():
-        overall, options = (
-            read_matrix(source / "global_cmvn.stats", np.float64),
-            OnlineCmvnOptions.checked(settings or {}),
-        )
+        overall = read_matrix(source / "global_cmvn.stats", np.float64)
+        options = OnlineCmvnOptions.checked(settings or {})
         before = {}
         for items in data.speakers().values():
             stats = np.zeros_like(overall)
@@ -192,9 +185,8 @@ def _nnet3(
 ) -> None:
     if options.stage <= 1:
         scoring, dataset = _scoring(source_of(out), options, mode), Dataset.read(data)
-        _decode_stored(
-            graph, dataset, out, _nnet3_features(source_of(out), dataset), scoring, options, workers, placement
-        )
+        features = _nnet3_features(source_of(out), dataset)
+        _decode_stored(graph, dataset, out, features, scoring, options, workers, placement)
     score_if_asked(data, graph, out, options, workers)
 
 
@@ -225,30 +217,25 @@ def _decode_audio(
     graph: Path, data: Path, out: Path, options: OnlineOptions, workers: Workers, placement: Placement
 ) -> None:
     source, corpus = source_of(out), read_data_dir(data)
-    layout = Layout(
-        source, name=f"{options.iter}.mdl", online_config=options.online_config or source / "conf" / "online.conf"
-    )
+    config = options.online_config or source / "conf" / "online.conf"
+    layout = Layout(source, name=f"{options.iter}.mdl", online_config=config)
     setup, scoring = layout.online_setup(), _scoring(source, options, "online")
     decoding = graph_for(graph, source, scoring.file.transitions)
     if options.silence_weight != 1:
-        setup = replace(
-            setup, silence=SilenceWeighting.among(dict(options) | {"silence_phones": decoding.silence_phones})
-        )
+        weighting = SilenceWeighting.among(dict(options) | {"silence_phones": decoding.silence_phones})
+        setup = replace(setup, silence=weighting)
     if not options.online:
         setup = replace(setup, silence=SilenceWeighting())  # weights come from a search, which here starts too late
-    acoustics, endpoints = (
-        NetworkAcoustics(scoring, setup, not options.online),
-        EndpointOptions.from_settings(layout.settings),
-    )
-    listening = (
-        list(endpoints.named_rules().values()),
-        acoustics.transitions,
-        endpoints.silence_phones or decoding.silence_phones,
-    )
+    acoustics = NetworkAcoustics(scoring, setup, foresight=not options.online)
+    endpoints = EndpointOptions.from_settings(layout.settings)
+    rules, silence = list(endpoints.named_rules().values()), endpoints.silence_phones or decoding.silence_phones
 
     def lattice(scorer: Scorer, duration: float) -> Lattice:
         search = Search(decoding.graph, options.search())
-        scorer(Endpointer(search, *listening, acoustics.frame_seconds) if options.do_endpointing else search)
+        if options.do_endpointing:
+            scorer(Endpointer(search, rules, acoustics.transitions, silence, acoustics.frame_seconds))
+        else:
+            scorer(search)
         return search.word_lattice().scaled(acoustic=options.post_decode_acwt)
 
     speakers = dict(sorted(by_speaker(corpus.utterances).items()))

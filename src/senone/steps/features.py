@@ -38,12 +38,7 @@ def _adopt(scp: Path, data: Path, name: str) -> None:
 
 
 def make_mfcc(
-    data: Path,
-    log_dir: Path | None = None,
-    mfcc_dir: Path | None = None,
-    *,
-    options: MakeMfccOptions,
-    workers: Workers,
+    data: Path, log_dir: Path | None = None, mfcc_dir: Path | None = None, *, options: MakeMfccOptions, workers: Workers
 ) -> None:
     """Compute the MFCCs of DATA into MFCC_DIR (default: DATA/data), and list them in DATA/feats.scp."""
     for name in ("spk2warp", "utt2warp"):

@@ -36,7 +36,8 @@ def mkgraph(lang: Path, model: Path, graph: Path, *, options: GraphOptions) -> N
         raise SenoneError("graphs with nonterminal symbols are not supported", offset)
     if (model / "phones.txt").exists():
         check_phones_compatible(lang / "phones.txt", model / "phones.txt")
-    (tree, transitions), source = read_hmms(model), Lang(lang)
+    tree, transitions = read_hmms(model)
+    source = Lang(lang)
     for name, context in _CONTEXTS.items():
         if getattr(options, name) and context != (tree.width, tree.centre):
             stated = f"a context of width {tree.width} and centre {tree.centre}"

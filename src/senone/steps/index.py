@@ -33,8 +33,8 @@ STEPS = {
     "lmrescore_const_arpa": "rescoring:lmrescore_const_arpa",
     "score_kaldi": "scoring:score_wer",
     "scoring/score_kaldi_wer": "scoring:score_wer",
-    "get_ctm": "scoring:get_ctm",
-    "conf/get_ctm_conf": "scoring:get_ctm_conf",
+    "get_ctm": "ctm:get_ctm",
+    "conf/get_ctm_conf": "ctm:get_ctm_conf",
     "nnet3/chain/gen_topo": "chain:gen_topo",
     "nnet3/chain/build_tree": "chain:build_tree",
     "nnet3/xconfig_to_configs": "chain:xconfig_to_configs",
@@ -48,5 +48,5 @@ STEPS = {
     "online/nnet2/extract_ivectors_online": "ivectors:extract_ivectors_online",
     "online/nnet2/prepare_online_decoding": "online:prepare_nnet2",
     "online/nnet3/prepare_online_decoding": "online:prepare_nnet3",
-    "online/nnet2/align": "online:align",
+    "online/nnet2/align": "align_online:align",
 }

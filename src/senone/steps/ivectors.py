@@ -1,6 +1,5 @@
 """Steps that train an i-vector extractor, and run it."""
 
-import hashlib
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +9,11 @@ from senone.features.cmvn import OnlineCmvnOptions
 from senone.features.context import SpliceOptions
 from senone.gmm.ivectors import FILES, IvectorModel, IvectorOptions, UbmInput, paths_in
 from senone.gmm.mixtures import Mixtures
-from senone.io.files import read_bytes, write_bytes
-from senone.io.kaldi import Writer, read_object, write_object
-from senone.io.tables import write_ark
-from senone.io.text import write_lines
+from senone.io.files import write_bytes
+from senone.io.kaldi import read_object, write_object
 from senone.options import Options, Words, write_config
 from senone.runtime.workers import Workers
+from senone.steps.ivector_folder import write_extractor_id, write_ivectors
 from senone.training.dataset import Dataset
 from senone.training.ivector_stages import (
     ExtractorOptions,
@@ -69,14 +67,6 @@ def write_extractor_config(conf: Path, extractor: Path, options: IvectorOptions)
     return (conf / "ivector_extractor.conf").absolute()
 
 
-def _write_id(extractor: Path, folder: Path) -> None:
-    """Kaldi's scripts compare this to see that i-vectors and a network come from one extractor."""
-    write_lines(
-        folder / "final.ie.id",
-        [hashlib.md5(read_bytes(extractor / "final.ie"), usedforsecurity=False).hexdigest()],
-    )
-
-
 def get_pca_transform(data: Path, dir: Path, *, options: PcaStepOptions, workers: Workers) -> None:
     """Estimate the transform from spliced, normalised features to a UBM's input."""
     train_pca(Dataset.read(data), options.online_cmvn_opts, options, workers).write(dir)
@@ -89,11 +79,8 @@ def train_diag_ubm(
     dataset, paths = Dataset.read(data), paths_in(src)
     usual = next((path for path in (Path("conf/online_cmvn.conf"), paths["cmvn_config"]) if path.exists()), None)
     config = options.online_cmvn_config or usual
-    source = UbmInput.with_stats(
-        paths,
-        global_stats(dataset, workers),
-        OnlineCmvnOptions.read(config) if config else OnlineCmvnOptions(),
-    )
+    cmvn = OnlineCmvnOptions.read(config) if config else OnlineCmvnOptions()
+    source = UbmInput.with_stats(paths, global_stats(dataset, workers), cmvn)
     ubm = train_ubm(dataset, source, num_gauss, options, workers)
     source.write(dir)
     write_object(dir / FILES["diag_ubm"], ubm.write_bare)
@@ -106,7 +93,7 @@ def train_ivector_extractor(
     paths = paths_in(ubm_dir)
     source, ubm = UbmInput.read(paths), read_object(paths["diag_ubm"], Mixtures.read)
     train_extractor(Dataset.read(data), source, ubm, dir, options, workers).write(dir)
-    _write_id(dir, dir)
+    write_extractor_id(dir, dir)
     (dir / CMVN_MARKER).unlink(missing_ok=True)
     if options.online_cmvn_iextractor:
         write_bytes(dir / CMVN_MARKER, b"")
@@ -116,13 +103,8 @@ def extract_ivectors_online(
     data: Path, extractor: Path, dir: Path, *, options: ExtractOptions, workers: Workers
 ) -> None:
     """Write each utterance's i-vector at every --ivector-period frames. A speaker's state carries on."""
-    dataset, model = (
-        Dataset.read(data),
-        IvectorModel.read(paths_in(extractor), options.for_extractor(extractor)),
-    )
-    ivectors = extract_ivectors(dataset, model, workers)
-    write = Writer.compressed if options.compress else Writer.array
-    write_ark(dir / "ivector_online.1.ark", ivectors, write, dir / "ivector_online.scp")
-    write_lines(dir / "ivector_period", [str(options.ivector_period)])
+    dataset = Dataset.read(data)
+    model = IvectorModel.read(paths_in(extractor), options.for_extractor(extractor))
+    write_ivectors(dir, extract_ivectors(dataset, model, workers), options.ivector_period, options.compress)
     write_extractor_config(dir / "conf", extractor, model.options)
-    _write_id(extractor, dir)
+    write_extractor_id(extractor, dir)

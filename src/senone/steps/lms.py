@@ -40,7 +40,6 @@ def _lang_with(folder: Path, *symbols: str) -> Lang:
 def _copy_lang(source: Path, target: Path, but: tuple[str, ...]) -> None:
     if target.resolve() != source.resolve():
         for child in list(source.iterdir()):
-            if not (
-                child.name in but or child.name.startswith(".") or target.resolve().is_relative_to(child.resolve())
-            ):
+            holds_target = target.resolve().is_relative_to(child.resolve())
+            if not (child.name in but or child.name.startswith(".") or holds_target):
                 copy(child, target / child.name)

@@ -44,7 +44,8 @@ def get_lda(data: Path, lang: Path, ali: Path, dir: Path, *, options: LdaOptions
 
 def get_egs(data: Path, lang: Path, ali: Path, dir: Path, *, options: EgsOptions, workers: Workers) -> None:
     """Write shuffled training examples, and the subsets for diagnostics and combination, to DIR/egs."""
-    frames = _frames(dataset := _read(data, lang, ali), lang, ali, dir, options, workers)
+    dataset = _read(data, lang, ali)
+    frames = _frames(dataset, lang, ali, dir, options, workers)
     tanh_inputs.get_egs(frames, dir, options, _held_out(dataset, data, options))
 
 
@@ -53,5 +54,6 @@ def train_tanh(data: Path, lang: Path, ali: Path, dir: Path, *, options: TanhOpt
     require_extra("train", "training a network", "torch")
     from senone.training import tanh_training
 
-    held_out = _held_out(dataset := _read(data, lang, ali), data, options.for_egs())
+    dataset = _read(data, lang, ali)
+    held_out = _held_out(dataset, data, options.for_egs())
     tanh_training.train_tanh(dataset, Lang(lang), ali, dir, options, workers, held_out)

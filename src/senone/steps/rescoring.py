@@ -54,8 +54,9 @@ def _rescore(source: Path, out: Path, change: Callable[[Lattice], Lattice], work
     paths = lattice_files(source)
     outcomes = workers.map(changed, (entry for path in paths for entry in chain(read_lattices(path), [None])))
     write_jobs(out, (iter(outcomes.__next__, None) for _ in paths), 0, "rescorelm")
-    for name in (MODEL_POINTER, "segments") if (source / MODEL_POINTER).is_file() else ():
-        copy(source / name, out / name)
+    if (source / MODEL_POINTER).is_file():
+        for name in (MODEL_POINTER, "segments"):
+            copy(source / name, out / name)
 
 
 def _reversed(change: Callable[..., Lattice], lattice: Lattice, grammar: Fst) -> Lattice:

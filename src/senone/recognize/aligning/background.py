@@ -73,9 +73,9 @@ class Frames:
 
     def feed(self, search: Listener, with_background: bool = False) -> None:
         mixtures = self._mixtures
-        search.advance(
-            self._values, self._backgrounds[mixtures].as_last_pdf if mixtures and with_background else mixtures
-        )
+        if mixtures and with_background:
+            mixtures = self._backgrounds[mixtures].as_last_pdf
+        search.advance(self._values, mixtures)
 
     def level_out(self, reach: int) -> None:
         """Take each frame's mean from those near it, so that music or another voice shifts no others."""

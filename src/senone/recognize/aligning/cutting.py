@@ -56,9 +56,11 @@ def segments(text: Sequence[int], owners: Sequence[int], heard: np.ndarray, dura
         count = 1 if seconds <= LONGEST_SECONDS else int(2 * seconds / LONGEST_SECONDS)
         times = [first.time, *np.linspace(first.time, last.time, count + 1)[1:-1].round(2).tolist(), last.time]
         for number, (start, end) in enumerate(pairwise(times)):
-            near = (
-                {*own} if is_whole else {*own[: _REACH * (number == 0)], *own[::-1][: _REACH * (number == count - 1)]}
-            )
+            near = set(own) if is_whole else set()
+            if number == 0:
+                near.update(own[:_REACH])
+            if number == count - 1:
+                near.update(own[-_REACH:])
             for token in stray_tokens[slice(*np.searchsorted(stray_times, [start, end]))].tolist():
                 near.update(range(max(0, token - _STRAY_WORDS), min(token + 2 * _STRAY_WORDS, owners[-1] + 1)))
             is_sure = is_whole and len(near) == len(own) and not first.shared + last.shared

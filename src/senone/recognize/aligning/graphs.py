@@ -75,7 +75,8 @@ class Graphs:
         self._tree, self._model, self._silence = tree, model, silence
         self._other, self._break = len(model.classes), len(model.classes) + 1
         self._breaks = [self._break] * max(1, tree.width - 1)
-        loop, (first_id, next_state, loop_id) = model.num_ids + 1, model.arcs
+        first_id, next_state, loop_id = model.arcs
+        loop = model.num_ids + 1
 
         def longer(values: np.ndarray, *more: float) -> np.ndarray:
             return np.append(values, np.array(more, values.dtype))
@@ -99,7 +100,7 @@ class Graphs:
                 inner = [(graph.state(), graph.state()) for _ in words[1:]]
                 for word, (here, there) in zip(words, pairwise([before, *inner, after]), strict=True):
                     label = graph.label(Unit(index, word, there == after))
-                    self._say(graph, word, label, here, there, cost * (here == before), forgiving)
+                    self._say(graph, word, label, here, there, cost if here == before else 0.0, forgiving)
         finals = dict.fromkeys(gaps[-1], 0.0)
         if forgiving:
             finals |= self._ways_out(graph, gaps)
@@ -121,10 +122,12 @@ class Graphs:
     ) -> None:
         for way in word.ways:
             sources = {before[0]: cost + way.entries[0], before[1]: cost + way.entries[1]}
-            graph.chain(sources, way.phones, [INNER] * (len(way.phones) - 1) + [label], end := graph.state())
+            end = graph.state()
+            graph.chain(sources, way.phones, [INNER] * (len(way.phones) - 1) + [label], end)
             self._maybe_pause(graph, end, after, way.exits)
         if word.is_noise and forgiving:
-            graph.chain(dict.fromkeys(before, cost), [self._other], [label], end := graph.state())
+            end = graph.state()
+            graph.chain(dict.fromkeys(before, cost), [self._other], [label], end)
             self._maybe_pause(graph, end, after, (_EVEN, _EVEN))
 
     def _ways_out(self, graph: _Phones, gaps: list[tuple[int, int]]) -> dict[int, float]:
@@ -162,7 +165,8 @@ class Graphs:
 
         for root in (0, *after.values()):
             graph.edges.append((root, self._silence, PAUSE, -math.log(_PAUSE_SHARE), root))
-            graph.edges += [(root, 0, 0, -math.log(_BACKOFF_SHARE), 0)] if root else []
+            if root:
+                graph.edges.append((root, 0, 0, -math.log(_BACKOFF_SHARE), 0))
             # A tree of pronunciations. The cheapest goes in first, so each branch costs what its best word does.
             branches: dict[tuple[int, int], tuple[int, float]] = {}
             for cost, phones, text in sorted(tails(followers[root])):

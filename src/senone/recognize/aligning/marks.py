@@ -72,10 +72,13 @@ def objection(tokens: Sequence[Token], transcript: Transcript) -> str | None:
     is_convincing = max(runs, default=0) >= _CONVINCING_WORDS
     if of_text * of_speech >= _LEAST_SHARE**2 or (is_convincing and max(of_text, of_speech) >= _LEAST_SHARE):
         return None
-    share = (
-        f"{of_text:.0%} of its words are found" if of_text <= of_speech else f"it covers {of_speech:.0%} of the speech"
-    )
-    return f"the transcript does not match the audio: {share} (but see --force-fit)" if tokens else NO_WORDS
+    if not tokens:
+        return NO_WORDS
+    if of_text <= of_speech:
+        share = f"{of_text:.0%} of its words are found"
+    else:
+        share = f"it covers {of_speech:.0%} of the speech"
+    return f"the transcript does not match the audio: {share} (but see --force-fit)"
 
 
 def _trusted(heard: Sequence[Said], num_tokens: int) -> list[int]:
@@ -92,10 +95,8 @@ def _trusted(heard: Sequence[Said], num_tokens: int) -> list[int]:
 
     def is_near(before: int, after: int) -> bool:
         """Whether what lies between two readings is no more than a slip of a few words."""
-        first, last = (
-            heard[before].token if before >= 0 else -1,
-            heard[after].token if after < len(heard) else num_tokens,
-        )
+        first = heard[before].token if before >= 0 else -1
+        last = heard[after].token if after < len(heard) else num_tokens
         seconds = sum(said.end - said.start for said in heard[before + 1 : after])
         return abs(last - first - 1) <= _FEW_TOKENS and seconds <= _FEW_TOKENS * _SECONDS_FOR_A_TOKEN / 2
 
@@ -128,7 +129,8 @@ def _mismatch(
 def _unmatched(missing: Sequence[Token], mismatch: Mismatch) -> list[Word]:
     """A few changed words share the time of what was said in their place. Others take none."""
     seconds = mismatch.end - mismatch.start
-    seconds *= len(missing) <= _FEW_TOKENS and seconds <= (1 + len(missing)) * _SECONDS_FOR_A_TOKEN
+    if len(missing) > _FEW_TOKENS or seconds > (1 + len(missing)) * _SECONDS_FOR_A_TOKEN:
+        seconds = 0
     letters = [0, *accumulate(len(token.text) for token in missing)]
     times = [round(mismatch.start + seconds * count / max(1, letters[-1]), DIGITS) for count in letters]
     return [

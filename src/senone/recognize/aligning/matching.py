@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -65,10 +66,11 @@ class Matcher:
         if isinstance(acoustics, GmmAcoustics):
             groups, features = phone_states(model, self._names), acoustics.features
             both = acoustics.model.mixtures, acoustics.model.unadapted
-            self._gain, acoustics.trims_silence = 1, True
+            self._gain = 1
+            acoustics.trims_silence = True
             self._backgrounds = {mixtures: GmmBackground(mixtures, groups) for mixtures in both if mixtures}
             # A boundary lies halfway between the centres of two windows, which is after the second one starts.
-            self._lag = features.snip_edges * (features.frame_length - features.frame_shift) / 2000
+            self._lag = (features.frame_length - features.frame_shift) / 2000 if features.snip_edges else 0.0
         self._tries = options.tries()
         self._forgiving = self._tries[-1].but(max_active=_MOST_ACTIVE)
         self._skimming = self._tries[0].but(beam=_SKIMMING_BEAM, max_active=_SKIMMING_ACTIVE)
@@ -93,8 +95,9 @@ class Matcher:
             kept = np.zeros_like(path.alignment)
             for label, bounds in self._units(path):
                 span = slice(bounds[0], bounds[-1])
-                if label >= FIRST_WORD and not graph.units[label - FIRST_WORD].word.is_noise:
-                    kept[span] = path.alignment[span] * (force or margins[span].mean() > _ROUGH_MARGIN)
+                is_word = label >= FIRST_WORD and not graph.units[label - FIRST_WORD].word.is_noise
+                if is_word and (force or margins[span].mean() > _ROUGH_MARGIN):
+                    kept[span] = path.alignment[span]
             return path._replace(alignment=kept)
 
         def final(scorer: Scorer, duration: float) -> Match:
@@ -104,7 +107,8 @@ class Matcher:
             return Match(said, start, duration, levels[0], path.alignment if is_plain else None)
 
         def read_and_measure() -> Audio:
-            levels.append(_levels(audio := read()))
+            audio = read()
+            levels.append(_levels(audio))
             return audio
 
         return read_and_measure, Job(final, rough)
@@ -114,7 +118,8 @@ class Matcher:
         seconds = list[float]()
 
         def timed(read: Callable[[], Audio]) -> Audio:
-            seconds.append((audio := read()).duration)
+            audio = read()
+            seconds.append(audio.duration)
             return audio
 
         def rough(number: int, scorer: Scorer) -> Path:
@@ -127,10 +132,12 @@ class Matcher:
 
     def _forgiven(self, frames: Frames, strict: Graph, tokens: dict[int, Token], doubt: float) -> tuple[Graph, Path]:
         """The forgiving graph is some ten times the work, so it is searched only where the strict path fits ill."""
-        frames.feed(search := Search(strict.search, self._tries[0]))
+        search = Search(strict.search, self._tries[0])
+        frames.feed(search)
         handicap, to_cost = 0.0, self._options.acoustic_scale / self._gain
         if search.num_frames:
-            margins = frames.margins(self.graphs.pdf[(path := search.best_path()).alignment])
+            path = search.best_path()
+            margins = frames.margins(self.graphs.pdf[path.alignment])
             if self._backgrounds and len(spoken := margins[self._is_speech[path.alignment]]):
                 handicap = _handicap(float(np.median(spoken)))
             sums = np.cumsum(margins + handicap, dtype=float) * to_cost
@@ -138,7 +145,8 @@ class Matcher:
             if search.final_cost() < np.inf and worst_stretch < doubt * DEPARTURE:
                 return strict, path
         graph = self.graphs.of_transcript(tokens, True, handicap * to_cost)
-        frames.feed(search := Search(graph.search, self._forgiving), with_background=True)
+        search = Search(graph.search, self._forgiving)
+        frames.feed(search, with_background=True)
         return graph, search.best_path()
 
     def skim(self, audio: Audio, bigrams: Graph) -> np.ndarray:
@@ -148,8 +156,10 @@ class Matcher:
             frames = Frames(scorer, self._backgrounds, self._gain)
             if isinstance(self.acoustics, GmmAcoustics) and self.acoustics.model.front_end.cmvn.norm_means:
                 frames.level_out(_SKIMMING_REACH)
-            frames.feed(found := Search(bigrams.search, self._skimming))
-            seconds = self._clock(len((path := found.best_path()).alignment), duration)
+            found = Search(bigrams.search, self._skimming)
+            frames.feed(found)
+            path = found.best_path()
+            seconds = self._clock(len(path.alignment), duration)
             units = [(label, bounds) for label, bounds in self._units(path) if label >= FIRST_WORD]
             return np.array([(label - FIRST_WORD, *seconds[[b[0], b[-1]]]) for label, b in units]).reshape(-1, 3)
 
@@ -178,13 +188,11 @@ class Matcher:
             if label == OTHER:
                 yield Said(NO_TOKEN, seconds[bounds[0]], seconds[bounds[-1]])
             elif label >= FIRST_WORD:
-                unit, starts = graph.units[label - FIRST_WORD], bounds[:-1]
-                phones += [
-                    Phone(self._names[phone_at[a]], seconds[a], seconds[b])
-                    for a, b in zip(starts, bounds[1:], strict=True)
-                ]
+                unit = graph.units[label - FIRST_WORD]
+                phones += [Phone(self._names[phone_at[a]], seconds[a], seconds[b]) for a, b in pairwise(bounds)]
                 words.append(unit.word)
-                total, frames = total + float(margins[bounds[0] : bounds[-1]].sum()), frames + bounds[-1] - bounds[0]
+                total += float(margins[bounds[0] : bounds[-1]].sum())
+                frames += bounds[-1] - bounds[0]
                 if unit.ends_token:
                     sure = _confidence(total / frames)
                     yield Said(unit.token, phones[0].start, phones[-1].end, tuple(phones), tuple(words), sure)

@@ -46,9 +46,8 @@ class CheckingPage:
         if not isinstance(transcript, Transcript):
             self.counts["failed"] += 1
             details: dict[str, Any] = {"reason": str(transcript), "text": (utterance.text or "")[:_MOST_LETTERS]}
-            self._keep(
-                _FAILED, utterance, utterance.start, utterance.end or utterance.start + _COPIED_ROW_SECONDS, details
-            )
+            end = utterance.end or utterance.start + _COPIED_ROW_SECONDS
+            self._keep(_FAILED, utterance, utterance.start, end, details)
             return
         self.counts.update(aligned=1, words=len(transcript.words))
         self.counts.update(mismatch.kind for mismatch in transcript.mismatches)
@@ -72,7 +71,8 @@ class CheckingPage:
         for _, _, utterance, start, end, _ in rows:
             sounds.append(self._link(utterance))
             if sounds[-1] is None and copied < _COPIED_SECONDS:
-                copied += (seconds := min(end - start, _COPIED_ROW_SECONDS))
+                seconds = min(end - start, _COPIED_ROW_SECONDS)
+                copied += seconds
                 sounds[-1] = _copy(utterance, start, start + seconds)
         head = _json({"counts": self.counts, "skipped": list(skipped.items()), "sounds": sounds})
         data = f'{head[:-1]},"rows":[{",".join(row[-1] for row in rows)}]}}'
@@ -114,7 +114,8 @@ def _item(item: Word | Mismatch, offset: float) -> list:
     times = round(offset + item.start, 3), round(offset + item.end, 3)
     if isinstance(item, Mismatch):
         seconds = item.end - item.start
-        return [label(item) + f" ({seconds:.0f} s of speech)" * (seconds >= 2), *times, item.kind]
+        length = f" ({seconds:.0f} s of speech)" if seconds >= 2 else ""
+        return [label(item) + length, *times, item.kind]
     phones = [(p.text, round(offset + p.start, 3), round(offset + p.end, 3)) for p in item.phones]
     return [item.text, *times, item.confidence, item.spoken, phones]
 
