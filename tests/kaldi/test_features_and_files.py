@@ -31,14 +31,8 @@ CLIP = "wav/fcaw-an406.wav"
     [
         ("mfcc", ""),
         ("mfcc", "--use-energy=false --num-mel-bins=40 --num-ceps=40 --low-freq=20 --high-freq=-400"),
-        (
-            "mfcc",
-            "--snip-edges=false --htk-compat=true --use-energy=false --window-type=hamming --vtln-warp=1.1",
-        ),
-        (
-            "mfcc",
-            "--htk-compat=true --raw-energy=false --energy-floor=1000 --cepstral-lifter=0 --window-type=blackman",
-        ),
+        ("mfcc", "--snip-edges=false --htk-compat=true --use-energy=false --window-type=hamming --vtln-warp=1.1"),
+        ("mfcc", "--htk-compat=true --raw-energy=false --energy-floor=1000 --cepstral-lifter=0 --window-type=blackman"),
         (
             "mfcc",
             "--frame-length=20 --frame-shift=7.5 --round-to-power-of-two=false --remove-dc-offset=false "
@@ -124,18 +118,10 @@ def numbers_in(text):
     [
         ("exp/tri3/tree", "copy-tree", lambda reader: [Tree.read(reader).write]),
         ("exp/mono/tree", "copy-tree", lambda reader: [Tree.read(reader).write]),
-        (
-            "exp/chain_tree/final.mdl",
-            "copy-transition-model",
-            lambda reader: [TransitionModel.read(reader).write],
-        ),
+        ("exp/chain_tree/final.mdl", "copy-transition-model", lambda reader: [TransitionModel.read(reader).write]),
         ("exp/mono/final.mdl", "gmm-copy", lambda reader: [part.write for part in parse_gmm_model(reader)]),
         ("exp/nnet2_online/final.mdl", "nnet-am-copy", lambda reader: [NetworkModel.read(reader).write]),
-        (
-            "exp/chain_lstmb_online/final.mdl",
-            "nnet3-am-copy",
-            lambda reader: [NetworkModel.read(reader).write],
-        ),
+        ("exp/chain_lstmb_online/final.mdl", "nnet3-am-copy", lambda reader: [NetworkModel.read(reader).write]),
         (
             "exp/nnet2_online/ivector_extractor/final.dubm",
             "gmm-global-copy",
@@ -162,8 +148,7 @@ def test_kaldi_reads_back_what_it_wrote(sh, tmp_path, name, program, read, binar
 def test_transition_models_are_numbered_as_kaldis(sh, name):
     theirs = read_object(Path(f"exp/{name}/final.mdl"), TransitionModel.read)
     assert np.array_equal(
-        TransitionModel.build(theirs.topology, read_object(Path(f"exp/{name}/tree"), Tree.read)).tuples,
-        theirs.tuples,
+        TransitionModel.build(theirs.topology, read_object(Path(f"exp/{name}/tree"), Tree.read)).tuples, theirs.tuples
     )
 
 
@@ -185,21 +170,12 @@ def test_fst_files(sh, tmp_path, conversion, kind):
 
 @pytest.mark.parametrize("binary", [True, False])
 @pytest.mark.parametrize(
-    "form",
-    [
-        "ark:- ark:-",
-        "ark:- ark,t:-",
-        "--write-compact=false ark:- ark:-",
-        "--write-compact=false ark:- ark,t:-",
-    ],
+    "form", ["ark:- ark:-", "ark:- ark,t:-", "--write-compact=false ark:- ark:-", "--write-compact=false ark:- ark,t:-"]
 )
 def test_lattices(sh, tmp_path, form, binary):
     source = "gunzip -c exp/tri3/decode/lat.1.gz"
     write_ark(
-        tmp_path / "ours",
-        read_ark(f"{source} | lattice-copy {form} |", parse_lattice),
-        put_lattice,
-        binary=binary,
+        tmp_path / "ours", read_ark(f"{source} | lattice-copy {form} |", parse_lattice), put_lattice, binary=binary
     )
     assert "65 were equivalent" in sh(f"lattice-equivalent --delta=0.2 'ark:{source}|' ark:{tmp_path}/ours")
 

@@ -229,15 +229,7 @@ def test_an_extractor_trained_by_the_steps_works_in_kaldi(sh, features, capsys, 
         tmp_path / "pca",
     )
     step(
-        "nnet2/train_diag_ubm",
-        "--num-frames",
-        20000,
-        "--num-threads",
-        8,
-        data,
-        32,
-        tmp_path / "pca",
-        tmp_path / "ubm",
+        "nnet2/train_diag_ubm", "--num-frames", 20000, "--num-threads", 8, data, 32, tmp_path / "pca", tmp_path / "ubm"
     )
     step("nnet2/train_ivector_extractor", "--ivector-dim", 30, data, tmp_path / "ubm", tmp_path / "extractor")
     step(
@@ -264,10 +256,8 @@ def test_an_extractor_trained_by_the_steps_works_in_kaldi(sh, features, capsys, 
     found = matrices(
         f"ivector-extract-online2 --config={online}/conf/ivector_extractor.conf {singles} scp:{data}/feats.scp ark:-"
     )
-    speakers, vectors = (
-        np.array([key[:4] for key in found]),
-        np.array([rows[-1] / np.linalg.norm(rows[-1]) for rows in found.values()]),
-    )
+    speakers = np.array([key[:4] for key in found])
+    vectors = np.array([rows[-1] / np.linalg.norm(rows[-1]) for rows in found.values()])
     assert (speakers[(vectors @ vectors.T - 2 * np.eye(130)).argmax(axis=1)] == speakers).mean() > 0.8
     sh(f"grep -v endpoint {tmp_path}/online2/conf/online_nnet2_decoding.conf > {tmp_path}/feature.conf")
     dumped = matrices(

@@ -47,11 +47,9 @@ def test_kaldi_aligns_with_the_graphs_beside_the_lattices(sh, few, tmp_path):
 
 
 def test_raw_features_with_their_transforms_and_copies_held_out_together(sh, few, capsys, tmp_path):
-    data, ali, out = (
-        shutil.copytree(few, tmp_path / "data"),
-        shutil.copytree("exp/tri3_ali", tmp_path / "ali"),
-        tmp_path,
-    )
+    data = shutil.copytree(few, tmp_path / "data")
+    ali = shutil.copytree("exp/tri3_ali", tmp_path / "ali")
+    out = tmp_path
     keys, rng = list(read_keyed(data / "utt2spk")), np.random.default_rng(0)
     write(data / "utt2uniq", "".join(f"{key} original{place % 10}\n" for place, key in enumerate(keys)))
     raw = [(name, np.eye(13, 14) + rng.normal(0, 0.1, (13, 14))) for name in read_keyed(data / "spk2utt")]

@@ -47,10 +47,8 @@ def kaldi_features(data, model, transforms=None):
 
 
 def graph_for(model, folder):
-    tree, transitions = (
-        read_object(model / "tree", Tree.read),
-        read_object(model / "final.mdl", TransitionModel.read),
-    )
+    tree = read_object(model / "tree", Tree.read)
+    transitions = read_object(model / "final.mdl", TransitionModel.read)
     write_fst(
         folder / "HCLG.fst",
         decoding_graph(Lang(Path("data/lang")), read_fst(Path("data/lang_test/G.fst")), tree, transitions, 0.1),
@@ -210,21 +208,15 @@ def test_the_tanh_recipe_survives_an_interruption_and_works_in_kaldi(sh, feature
     assert [path.name for path in tmp_path.glob("egs/egs*")] == ["egs.mine"]
 
     info = sh(f"nnet-am-info {tmp_path}/final.mdl")
-    assert (info.count("TanhComponent"), info.count("SumGroupComponent"), info.count("output-dim=900")) == (
-        3,
-        1,
-        2,
-    )
+    assert (info.count("TanhComponent"), info.count("SumGroupComponent"), info.count("output-dim=900")) == (3, 1, 2)
     rates = [
         part.fields["LearningRate"]
         for part in read_object(tmp_path / "final.mdl", NetworkModel.read).network.components.values()
         if part.trainable
     ]
     assert rates == pytest.approx([0.004, 0.004, 0.002, 0.002])
-    theirs, ours = (
-        sh(f"nnet-compute-prob {tmp_path}/final.mdl ark:{tmp_path}/egs/valid_diagnostic.egs 2>&1"),
-        (tmp_path / "log/compute_prob_valid.final.log").read_text(),
-    )
+    theirs = sh(f"nnet-compute-prob {tmp_path}/final.mdl ark:{tmp_path}/egs/valid_diagnostic.egs 2>&1")
+    ours = (tmp_path / "log/compute_prob_valid.final.log").read_text()
     for pattern in (r"average probability is (\S+)", r"accuracy is (\S+)"):
         assert figure(pattern, ours) == pytest.approx(figure(pattern, theirs), abs=1e-3)
     decode = (
@@ -232,9 +224,7 @@ def test_the_tanh_recipe_survives_an_interruption_and_works_in_kaldi(sh, feature
         "exp/tri3/graph/HCLG.fst ark:- ark:-"
     )
     heard = best_words(
-        f"{kaldi_features('data/test', tmp_path, 'exp/tri3/decode')} | {decode}",
-        Path("data/lang/words.txt"),
-        0.1,
+        f"{kaldi_features('data/test', tmp_path, 'exp/tri3/decode')} | {decode}", Path("data/lang/words.txt"), 0.1
     )
     senone(
         "steps", "nnet2/decode", "--transform-dir", "exp/tri3/decode", "exp/tri3/graph", "data/test", tmp_path / "ours"

@@ -126,10 +126,8 @@ def test_parts_of_another_model_are_refused(shared, vosk):
 def test_a_word_joins_a_graph_that_kaldi_built(sh, spoken, tmp_path):
     """The graph is built without a word, which then comes back under another spelling."""
     lang, tree = shutil.copytree("data/lang", tmp_path / "lang"), Path("exp/chain_tree").absolute()
-    grammar, label = (
-        read_fst(next(Path("data").glob("lang*/G.fst"))),
-        dict(map(str.split, (lang / "words.txt").read_text().splitlines())),
-    )
+    grammar = read_fst(next(Path("data").glob("lang*/G.fst")))
+    label = dict(map(str.split, (lang / "words.txt").read_text().splitlines()))
     write_fst(lang / "G.fst", with_only(grammar, grammar.arcs["ilabel"] != int(label["FIVE"])))
     sh(
         "fsttablecompose L_disambig.fst G.fst | fstdeterminizestar --use-log=true | fstminimizeencoded | fstpushspecial"

@@ -28,13 +28,7 @@ FILES = {
             "align/final.mdl",
             "align/tree",
         ),
-        *(
-            "align/final.mat",
-            "ivector/final.ie",
-            "ivector/final.dubm",
-            "work/tri3/ali.1.gz",
-            "work/tri3/trans.1",
-        ),
+        *("align/final.mat", "ivector/final.ie", "ivector/final.dubm", "work/tri3/ali.1.gz", "work/tri3/trans.1"),
     ],
     "tanh_model": ["am/final.mdl"],
 }

@@ -14,10 +14,7 @@ def data(tmp_path):
     """Three speakers, with utterances of 0.1 to 0.6 s on two recordings."""
     folder, keys = tmp_path / "data", ["a1", "a2", "a3", "b1", "b2", "c1"]
     write(folder / "wav.scp", "".join(f"{name} {write_audio(tmp_path / 'x.wav')}\n" for name in ("r1", "r2")))
-    write(
-        folder / "segments",
-        "".join(f"{key} r{1 + (key > 'b')} 0 0.{6 - index}\n" for index, key in enumerate(keys)),
-    )
+    write(folder / "segments", "".join(f"{key} r{1 + (key > 'b')} 0 0.{6 - index}\n" for index, key in enumerate(keys)))
     write(folder / "utt2spk", "".join(f"{key} {key[0]}\n" for key in reversed(keys)))
     write(folder / "text", "".join(f"{key} words of {key}\n" for key in keys))
     write(folder / "spk2gender", "a f\nb m\nc m\n")
@@ -66,18 +63,8 @@ def test_copying_with_prefixes(data, tmp_path):
     senone("steps", "copy_data_dir", "--spk-prefix", "s-", "--utt-prefix=u-", data, out := tmp_path / "out")
     assert [
         table(out / name).get(key)
-        for name, key in (
-            ("spk2utt", "s-b"),
-            ("segments", "u-c1"),
-            ("utt2uniq", "u-c1"),
-            ("spk2gender", "s-a"),
-        )
-    ] == [
-        "u-b1 u-b2",
-        "r2 0 0.1",
-        "c1",
-        "f",
-    ]
+        for name, key in (("spk2utt", "s-b"), ("segments", "u-c1"), ("utt2uniq", "u-c1"), ("spk2gender", "s-a"))
+    ] == ["u-b1 u-b2", "r2 0 0.1", "c1", "f"]
     assert list(table(out / "wav.scp")) == ["r1", "r2"]
 
 
@@ -91,14 +78,7 @@ def test_splitting(data, capsys):
 
 def test_pseudo_speakers(data, tmp_path):
     senone(
-        "steps",
-        "data/modify_speaker_info",
-        "--utts-per-spk-max",
-        2,
-        "--seconds-per-spk-max",
-        1,
-        data,
-        tmp_path / "out",
+        "steps", "data/modify_speaker_info", "--utts-per-spk-max", 2, "--seconds-per-spk-max", 1, data, tmp_path / "out"
     )
     assert table(tmp_path / "out/spk2utt") == {"a-1": "a1", "a-2": "a2 a3", "b-1": "b1 b2", "c-1": "c1"}
 
@@ -118,7 +98,7 @@ def test_features_skip_what_is_too_short(data, capsys, tmp_path):
 
 def test_options_are_honoured_or_refused_by_name(data, capsys):
     assert "--colour is not a supported option" in refusal(capsys, "steps", "split_data", "--colour", "red", data, 2)
-    assert "only run.pl" in refusal(capsys, "steps", "make_mfcc", "--cmd", "queue.pl -q all.q", data)
+    assert "not ssh.pl" in refusal(capsys, "steps", "make_mfcc", "--cmd", "ssh.pl", data)
     assert "usage is: senone steps split_data [options] DATA NUM_JOBS" in refusal(capsys, "steps", "split_data", data)
     assert "no step named" in refusal(capsys, "steps", "make_coffee")
     senone(

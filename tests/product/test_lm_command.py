@@ -94,10 +94,8 @@ def test_perplexity_of_a_new_model_and_of_its_file(tmp_path, capsys):
 def test_mixing_a_model_with_text_in_another_case(tmp_path, built, capsys):
     senone("lm", write(tmp_path / "upper.txt", CLEAN.upper()), "--out", "upper.arpa")
     alone, config = built("upper.arpa"), write(tmp_path / "conf", "--weights=3,1\n--jobs=1\n")
-    mixed, only_text = (
-        built("upper.arpa", "other.txt", "--config", config),
-        built("upper.arpa", "other.txt", "--weights=0,1"),
-    )
+    mixed = built("upper.arpa", "other.txt", "--config", config)
+    only_text = built("upper.arpa", "other.txt", "--weights=0,1")
     assert "THE ship sinks" in mixed
     assert mixed["ship"] == pytest.approx(only_text["ship"] / 4, rel=1e-4)
     assert mixed["THE"] == pytest.approx((3 * alone["THE"] + only_text["THE"]) / 4, rel=1e-4)

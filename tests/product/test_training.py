@@ -17,10 +17,8 @@ def started(capsys):
 
 
 def test_only_what_depends_on_a_change_is_done_again(train, speech, gmm_model, capsys, tmp_path):
-    out, corpus = (
-        shutil.copytree(gmm_model, tmp_path / "model"),
-        shutil.copytree(speech / "train", tmp_path / "moved"),
-    )
+    out = shutil.copytree(gmm_model, tmp_path / "model")
+    corpus = shutil.copytree(speech / "train", tmp_path / "moved")
     capsys.readouterr()
     train(out, corpus, recipe="gmm")
     assert started(capsys) == []
@@ -103,10 +101,7 @@ def test_another_recipe_leaves_nothing_of_the_last_but_keeps_the_users_files(tra
 def test_a_tiny_telephone_corpus_with_no_lexicon_and_no_lm(speech, tmp_path):
     for path in sorted(speech.glob("train/m[123]/*.wav")):
         write_audio(tmp_path / "corpus" / path.name, soxr.resample(soundfile.read(path)[0], 16000, 8000), 8000)
-        write(
-            tmp_path / "corpus" / f"{path.stem}.txt",
-            path.with_suffix(".lab").read_text().capitalize().strip() + ".",
-        )
+        write(tmp_path / "corpus" / f"{path.stem}.txt", path.with_suffix(".lab").read_text().capitalize().strip() + ".")
     model = senone.train(tmp_path / "corpus", tmp_path / "model", epochs=2, progress=False)
     assert "--sample-frequency=8000" in (tmp_path / "model/conf/mfcc.conf").read_text()
     text = (speech / "train/m1/m1-01.lab").read_text()
