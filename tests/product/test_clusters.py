@@ -166,11 +166,22 @@ def test_jobs_that_cannot_start_get_a_message(slurm, speech, gmm_model, option, 
     assert re.search(reason, message) and "Traceback" not in message, message
 
 
-def test_queue_pl_submits_to_grid_engine(dask, speech, gmm_model, usual, tmp_path):
-    """Its three programs are mocks, which run a job as a process."""
+QSUB = """echo "$@" >> asked; cp "${@: -1}" job.$$
+case $(wc -l < asked) in
+  1) (sed -i '/dask_worker/s/^/exec /' job.$$; bash job.$$ & until grep -q "Registered to" log; do sleep 0.02; done
+      kill -STOP $!; sleep 2; kill -KILL $!) & ;;
+  2) echo busy >&2; exit 1 ;;
+  3) true & ;;
+  *) bash job.$$ & ;;
+esac >log 2>&1
+echo $! | tee -a ids"""
+
+
+def test_queue_pl_outlasts_a_lost_job_a_refusal_and_a_failed_start(dask, speech, gmm_model, usual, tmp_path):
+    """Grid Engine's three programs are mocks, which run a job as a process."""
     programs = {
-        "qsub": 'echo "$@" >> asked; cp "${@: -1}" job.$$; bash job.$$ >/dev/null 2>&1 & echo $! | tee -a ids',
-        "qstat": "cat ids",
+        "qsub": QSUB,
+        "qstat": "for id in $(cat ids); do grep -qs 'State:.[^Z]' /proc/$id/status && echo $id; done; true",
         "qdel": "echo $1 >> deleted",
     }
     for name, text in programs.items():
@@ -179,7 +190,7 @@ def test_queue_pl_submits_to_grid_engine(dask, speech, gmm_model, usual, tmp_pat
     words = "transcribe", speech / "test", "--model", gmm_model, "--format=json", "--cmd", "queue.pl --mem 2G -tc 1"
     assert finished(dask.hosts.senone(*words, env=env, cwd=tmp_path)) == usual[0]
     assert "-l mem_free=2G,ram_free=2G" in (tmp_path / "asked").read_text()
-    assert (tmp_path / "deleted").read_text() == (tmp_path / "ids").read_text()
+    assert (tmp_path / "deleted").read_text().split() == (tmp_path / "ids").read_text().split()[2:]
 
 
 @pytest.mark.parametrize(
@@ -229,3 +240,17 @@ def test_two_hosts_under_torchrun_train_the_model_of_one(dask, speech, gmm_model
     for run in runs:
         finished(run)
     assert (there / "am/final.mdl").read_bytes() == (here / "am/final.mdl").read_bytes()
+
+
+def test_idle_jobs_are_given_back_and_asked_for_again(slurm):
+    program = """if True:
+        import subprocess, time
+        from senone.cluster import placing, queue_cluster
+        queue_cluster.IDLE_SECONDS = 0
+        with placing.placed_workers(1, cmd="slurm.pl") as workers:
+            for _ in range(2):
+                print(*workers.map(abs, [-1]))
+                while subprocess.check_output(["squeue", "--noheader"]):
+                    time.sleep(0.1)
+    """
+    assert slurm.output(sys.executable, "-c", program).split() == ["1", "1"]

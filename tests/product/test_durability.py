@@ -11,8 +11,10 @@ import pytest
 from hosts import SENONE, kill_tree, model_files, wait_for
 from support import refusal, senone, write
 
+from senone.errors import SenoneError
 from senone.io import files
-from senone.io.locks import locked
+from senone.io.locks import LOCK, locked
+from senone.lattice.folders import lattice_files, write_lattices
 from senone.runtime.workers import Workers
 from senone.training import checkpoints
 
@@ -147,3 +149,25 @@ def test_an_interrupt_does_not_wait_for_a_kernel():
     wait_for(lambda: psutil.Process(run.pid).cpu_percent(0.05) > 0)
     run.send_signal(signal.SIGINT)
     assert (run.communicate(timeout=10)[1], run.returncode) == ("interrupted\n", 130)
+
+
+def test_a_folder_with_only_some_of_its_lattices_is_refused(tmp_path):
+    def jobs(count):
+        yield from [[]] * count
+        raise KeyboardInterrupt
+
+    write_lattices(tmp_path, [[], [], []])
+    with pytest.raises(KeyboardInterrupt):
+        write_lattices(tmp_path, jobs(0))
+    assert len(lattice_files(tmp_path)) == 3
+    with pytest.raises(KeyboardInterrupt):
+        write_lattices(tmp_path, jobs(1))
+    with pytest.raises(SenoneError, match="was cut short"):
+        lattice_files(tmp_path)
+
+
+def test_a_dead_runs_partial_files_go_but_not_those_of_a_live_one(tmp_path):
+    dead, live = write(tmp_path / "data/.1.partial", ""), write(tmp_path / "decode/.2.partial", "")
+    write(tmp_path / LOCK, "")
+    with locked(live.parent), locked(tmp_path):
+        assert (dead.exists(), live.exists()) == (False, True)

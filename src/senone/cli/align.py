@@ -102,6 +102,7 @@ def align(
             elif isinstance(outcome, Transcript):
                 outcome = UtteranceError("Kaldi's format can't mark its mismatches: see --force-fit and --segments")
             tally.count(utterance, outcome)
-    if tally.done:
-        report.write(aligner, source.skipped)
+        outputs.close()
+        if tally.done:
+            report.write(aligner, source.skipped)
     tally.report("aligned")

@@ -115,8 +115,8 @@ def steps(*words: str) -> int:
     with ExitStack() as stack:
         named, is_shared = arguments | dict(options), "workers" in signature.parameters
         if is_shared or name == "mkgraph":  # the others are over in a moment
-            stack.enter_context(locked(next(named[key] for key in _OUTPUTS if key in named)))
-        workers = stack.enter_context(placement.workers(options) if is_shared else local_workers(1))
+            stack.enter_context(locked(out := next(named[key] for key in _OUTPUTS if key in named)))
+        workers = stack.enter_context(placement.workers(options, out) if is_shared else local_workers(1))
         workers = stack.enter_context(leading(workers)) if name in _IN_TEAMS else workers
         supplied = {"options": options, "workers": workers, "placement": placement}
         step(**arguments, **{key: value for key, value in supplied.items() if key in signature.parameters})

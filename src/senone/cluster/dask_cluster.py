@@ -79,10 +79,15 @@ class DaskCluster:
         return self._most_tasks if self._most_tasks and self._most_tasks < self._cores else 3 * self._cores + 1
 
     def _outcome(self, future: Future) -> Done:
+        """The worker that holds a result may die too, so no wait is endless. Those for a large result grow."""
+        patience = _SECONDS_BETWEEN_LOOKS
         while True:
             try:
-                return future.result(_SECONDS_BETWEEN_LOOKS if not future.done() else None)
+                return future.result(patience)
             except TimeoutError:
+                if future.status == "error":
+                    raise future.exception() from None
+                patience = 2 * patience if future.done() else _SECONDS_BETWEEN_LOOKS
                 self._look()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -110,6 +115,8 @@ class DaskCluster:
                 f"{error.allowed_failures + 1} workers died on one task: they may need more memory"
             ) from None
         except (FutureCancelledError, OSError, RuntimeError, AttributeError) as error:
+            if isinstance(error, RuntimeError) and "deserialization of the task graph" in str(error):
+                raise SenoneError("the Dask scheduler needs senone too, in the same version") from None
             if self._client.status == "running" and not isinstance(error, FutureCancelledError):
                 raise
             raise SenoneError("the Dask scheduler is gone: run the command again when it is back") from None

@@ -97,6 +97,7 @@ class Parcel:
 
 _task = threading.local()
 _opening = threading.Lock()
+_functions: dict[Label, Callable] = {}
 
 
 def _record(number: int, *arguments: object) -> None:
@@ -115,8 +116,17 @@ def _prepare_process() -> None:
     log.setLevel(logging.INFO)
 
 
-@functools.lru_cache(maxsize=2)  # one map may feed another
 def _opened(label: Label) -> Callable:
+    """Kept for as long as its file is: several runs may share the worker."""
+    with _opening:
+        if label not in _functions:
+            for ended in [other for other in _functions if not Path(other.path).exists()]:
+                del _functions[ended]
+            _functions[label] = _read(label)
+        return _functions[label]
+
+
+def _read(label: Label) -> Callable:
     if label.version != __version__:
         raise SenoneError(f"a worker has senone {__version__}, but this is {label.version}")
     try:
@@ -164,8 +174,7 @@ _inside = _WorkingDirectory()
 
 def work_through(label: Label, items: bytes) -> Done:
     with _inside(label.directory):
-        with _opening:
-            function = _opened(label)
+        function = _opened(label)
         _task.calls, began = [], time.monotonic()
         results = dumps([function(item) for item in pickle.loads(items)])
         return Done(results, vars(_task).pop("calls"), time.monotonic() - began)

@@ -41,11 +41,11 @@ def placed_workers(
     cmd: str | None = None,
     folder: Path = Path(),
     num_jobs: int | None = None,
-    usual_jobs: int | None = None,
+    usual_tasks: int | None = None,
 ) -> Iterator[Workers]:
     """On at most `jobs` cores, and in at most `num_jobs` of Kaldi's jobs. Other machines must see `folder`.
 
-    `usual_jobs` is how many to submit to a queue where nothing bounds them.
+    Where nothing bounds a queue's jobs, they get the cores for `usual_tasks`.
     """
     command = Command.parse(cmd or LOCAL)
     threads, num_jobs = command.number("num_threads") or 1, _least(num_jobs, command.number("max_jobs_run"))
@@ -63,10 +63,10 @@ def placed_workers(
             if scheduler:
                 cluster = DaskCluster(stack.enter_context(closing(connected(scheduler))), shared, cores)
             else:
-                from senone.cluster.queues import QueueCluster
+                from senone.cluster.queue_cluster import QueueCluster
 
                 threads = min(threads, cores or threads)
-                count = cores // threads if cores else usual_jobs or _USUAL_JOBS
+                count = cores // threads if cores else -(-usual_tasks // threads) if usual_tasks else _USUAL_JOBS
                 cluster = stack.enter_context(closing(QueueCluster(command, count, threads, shared)))
             workers = replace(workers, cluster=cluster)
         yield workers

@@ -1,5 +1,7 @@
 """One run at a time in a folder. The system frees the lock of a run that dies, and the next one clears up after it."""
 
+import fnmatch
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,6 +13,14 @@ from senone.io.files import PARTIAL
 LOCK = ".senone-lock"
 SCRATCH = ".senone-scratch"
 """A folder for what a stage needs only while it runs."""
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Not in folders below it that have locks of their own, such as a model's decoding folders."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not Path(parent, name, LOCK).exists()]
+        for name in fnmatch.filter(files, f".*{PARTIAL}"):
+            Path(parent, name).unlink(missing_ok=True)
 
 
 @contextmanager
@@ -28,8 +38,8 @@ def locked(folder: Path) -> Iterator[None]:
     except Timeout:
         raise SenoneError("another run is writing to this folder", folder) from None
     try:
-        for path in folder.glob(f".*{PARTIAL}") if was_cut_short else ():
-            path.unlink(missing_ok=True)
+        if was_cut_short:
+            remove_partial_files(folder)
         yield
     finally:
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from senone.errors import SenoneError
+from senone.io.job_files import mark_unfinished, read_num_jobs, write_num_jobs
 from senone.io.tables import read_ark, remove_later_jobs, write_ark
-from senone.io.text import read_integer, read_lines, write_lines
+from senone.io.text import read_lines
 from senone.lattice.files import parse_lattice, put_lattice
 from senone.lattice.lattice import Lattice
 
@@ -38,7 +39,7 @@ def model_of(folder: Path, name: str = "final.mdl") -> Path:
 
 
 def lattice_files(folder: Path) -> list[Path]:
-    count = read_integer(folder / "num_jobs") if (folder / "num_jobs").exists() else len(list(folder.glob("lat.*.gz")))
+    count = read_num_jobs(folder) or len(list(folder.glob("lat.*.gz")))
     if not (folder / "lat.1.gz").exists():
         raise SenoneError("holds no lattices: it has no lat.1.gz", folder)
     return [folder / f"lat.{job + 1}.gz" for job in range(count)]
@@ -49,14 +50,19 @@ def read_lattices(*paths: Path) -> Iterator[tuple[str, Lattice]]:
 
 
 def write_lattices(folder: Path, jobs: Iterable[Lattices]) -> None:
+    def marking(lattices: Lattices) -> Lattices:
+        """A run that fails before its first file is ready leaves an earlier run's results as they were."""
+        yield from lattices
+        mark_unfinished(folder)
+
     count = 0
     for count, lattices in enumerate(jobs, 1):
-        write_ark(folder / f"lat.{count}.gz", lattices, put_lattice)
+        write_ark(folder / f"lat.{count}.gz", marking(lattices), put_lattice)
     close_folder(folder, count)
 
 
 def close_folder(folder: Path, num_jobs: int) -> None:
     """Say how many files there are, and remove what would be taken for a part or a score of them."""
-    write_lines(folder / "num_jobs", [str(num_jobs)])
     remove_later_jobs(folder, "lat.*.gz", num_jobs)
     (folder / "scoring_kaldi" / "best_wer").unlink(missing_ok=True)
+    write_num_jobs(folder, num_jobs)

@@ -6,11 +6,16 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
 _SECONDS_TO_NOTICE = 0.5
 _MOST_ROUNDS = 20
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+at_exit: list[Callable[[], None]] = []
+"""What must be done even if the main thread can't be waited for."""
 
 
 def _kill_children() -> bool:
@@ -32,7 +37,7 @@ def _hold_new_processes(event: str, arguments: object) -> None:
 
 
 class Interrupts:
-    """Ctrl-C and SIGTERM raise `KeyboardInterrupt`, so that a command can cancel its jobs and tidy its folders.
+    """Ctrl-C and its like raise `KeyboardInterrupt`, so that a command can cancel its jobs and tidy its folders.
 
     Python handles signals between its own steps, so if the main thread is in a long kernel, another ends the process.
     """
@@ -42,8 +47,8 @@ class Interrupts:
         self._woken, self._waking = socket.socketpair()
         self._waking.setblocking(False)
         signal.set_wakeup_fd(self._waking.fileno())
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as a shell asks of what it runs in the background
+        for number in _SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._handle)
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -63,6 +68,9 @@ class Interrupts:
 
     def exit(self) -> NoReturn:
         """Without waiting for the workers' tasks."""
+        for action in list(at_exit):
+            with suppress(Exception):
+                action()
         sys.addaudithook(_hold_new_processes)
         for _ in range(_MOST_ROUNDS):
             time.sleep(0.01)  # for those that were being started

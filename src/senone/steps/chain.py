@@ -8,6 +8,7 @@ from senone.errors import SenoneError
 from senone.graph.lang import Lang
 from senone.hmm.topology import Topology
 from senone.io.files import copy
+from senone.io.job_files import read_num_jobs
 from senone.io.kaldi import Writer, write_object
 from senone.io.text import write_lines
 from senone.nnet.files import write_nnet3
@@ -15,7 +16,7 @@ from senone.nnet.lowering import lower
 from senone.nnet.xconfig import Xconfig
 from senone.options import Options
 from senone.runtime.workers import Workers
-from senone.training.alignments import read_num_jobs, write_alignments
+from senone.training.alignments import write_alignments
 from senone.training.chain_tree import ChainTreeOptions, TreeShape, build_chain_tree
 from senone.training.dataset import Dataset
 from senone.training.gmm_stages import Rung

@@ -198,16 +198,16 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
         write_lines(out / _RUN_KEY, [f"{key} {first}"])
     prepared, history = time.monotonic(), training.run(first)
     _describe(options, trainer, history, training)
-    if options.cleanup and options.remove_egs and options.egs_dir is None:
-        for name in (SUPERVISION, "tree"):
-            (egs / name).unlink()
-        if not any(egs.iterdir()):
-            shutil.rmtree(egs)
-
     seconds = {"examples": prepared - began, "network": time.monotonic() - prepared}
     report = Report(f"Training of {out}", {"Parameters": network.num_parameters}, history, seconds, whole.skipped)
     report.write(out)
     write_lines(out / "accuracy.report", [report.text()])
     if options.email:
         report.mail(options.email, options.smtp_server)
+    training.clean_up()
+    if options.cleanup and options.remove_egs and options.egs_dir is None:
+        for name in (SUPERVISION, "tree"):
+            (egs / name).unlink()
+        if not any(egs.iterdir()):
+            shutil.rmtree(egs)
     log.info("the model is %s", out / "final.mdl")

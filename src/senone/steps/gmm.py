@@ -9,13 +9,13 @@ from senone.fst.fst import Fst
 from senone.graph.folder import read_hmms
 from senone.graph.hclg import transcript_graph
 from senone.graph.lang import Lang
+from senone.io.job_files import read_num_jobs
 from senone.io.tables import remove_later_jobs, write_ark
 from senone.io.text import write_lines
 from senone.runtime.workers import Workers
 from senone.steps.placement import Placement
 from senone.training import alignment_lattices
 from senone.training import gmm_stages as stages
-from senone.training.alignments import read_num_jobs
 from senone.training.dataset import Dataset, Item
 from senone.training.gmm_options import (
     AlignFmllrOptions,

@@ -1,6 +1,7 @@
 """The options that every step takes. They say where work runs, and never change its result."""
 
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 from pydantic import Field
 
@@ -34,9 +35,9 @@ class Placement(Options):
     def num_files(self) -> int:
         return self.nj or _DEFAULT_JOBS
 
-    def workers(self, options: Options) -> AbstractContextManager[Workers]:
-        """A queue gets a job for each of a network's, unless that is bounded otherwise."""
+    def workers(self, options: Options, folder: Path) -> AbstractContextManager[Workers]:
+        """A queue is asked for a core for each of a network's jobs, unless that is bounded otherwise."""
         threads = (self.num_threads or 1) * (self.num_processes or 1)
         cmd = " ".join([self.cmd or "run.pl", f"--num-threads {threads}" * (threads > 1), self.parallel_opts])
         usual_jobs = getattr(options, "num_jobs_final", None) or getattr(options, "num_jobs_nnet", None)
-        return placed_workers(self.jobs, self.scheduler, cmd, num_jobs=self.nj, usual_jobs=usual_jobs)
+        return placed_workers(self.jobs, self.scheduler, cmd, folder, self.nj, usual_jobs)

@@ -10,15 +10,11 @@ from senone.corpus.splitting import split_speakers
 from senone.errors import SenoneError, some
 from senone.hmm.alignment import PhoneSpans, is_path, split_phones
 from senone.hmm.transitions import TransitionModel
+from senone.io.job_files import mark_unfinished, read_num_jobs, write_num_jobs
 from senone.io.kaldi import Reader, Writer, read_object
 from senone.io.tables import read_ark, remove_later_jobs, write_ark
-from senone.io.text import read_integer, write_lines
 
 T = TypeVar("T")
-
-
-def read_num_jobs(folder: Path) -> int | None:
-    return read_integer(folder / "num_jobs") if (folder / "num_jobs").exists() else None
 
 
 def read_by_job(folder: Path, pattern: str, parser: Callable[[Reader], T]) -> dict[str, T]:
@@ -72,9 +68,10 @@ def write_alignments(
 ) -> None:
     """Each job's files hold the speakers that Kaldi's split of the data gives it."""
     jobs = split_speakers(speakers, num_jobs)
+    mark_unfinished(folder)
     for job, names in enumerate(jobs, 1):
         keys = sorted(key for name in names for key in speakers[name] if key in alignments)
         write_ark(folder / f"ali.{job}.gz", ((key, alignments[key]) for key in keys), Writer.table_integers)
     remove_later_jobs(folder, "ali.*.gz", len(jobs))
     write_transforms(folder, speakers, transforms, num_jobs)
-    write_lines(folder / "num_jobs", [str(len(jobs))])
+    write_num_jobs(folder, len(jobs))

@@ -152,7 +152,10 @@ class ChainStages:
                 network = initial_network(config, examples[0], transitions.num_pdfs, run.workers)
                 model = NetworkModel(transitions, network, np.empty(0))
             write_skipped(out, examples[0].skipped)
-            ChainTraining(model, examples, out, run.workers).run()
+            training = ChainTraining(model, examples, out, run.workers)
+            if not all((out / name).exists() for name in NETWORK_FILES):  # they are written last
+                training.run()
+            training.clean_up()
 
         settings = (
             isinstance(start, Blueprint) and start.text,

@@ -164,7 +164,7 @@ class ChainTraining:
     @torch_on_one_thread()
     def run(self, first_iteration: int = 0) -> History:
         """From the folder's checkpoint, or else from the model as it was given, as that of `first_iteration`."""
-        trainer, descent, schedule = self.trainer, self.descent, self.schedule
+        trainer, descent = self.trainer, self.descent
         if self.keeps(0) and not first_iteration:
             self._write(self._model_file(0), trainer.network)
         keep_freed_memory()
@@ -181,7 +181,10 @@ class ChainTraining:
         iterations = [Iteration(*row) for row in self._rows.tolist() if not np.isnan(row[0])]
         history = History(iterations, History.objectives_of(final), combined, descent.steps, descent.skipped)
         history.write(self.out)
-        (self.out / CHECKPOINT).unlink(missing_ok=True)
-        for number in (number for number in schedule.combined if not self.keeps(number)):
-            self._model_file(number).unlink(missing_ok=True)
         return history
+
+    def clean_up(self) -> None:
+        """Remove what only resuming needs."""
+        (self.out / CHECKPOINT).unlink(missing_ok=True)
+        for number in (number for number in self.schedule.combined if not self.keeps(number)):
+            self._model_file(number).unlink(missing_ok=True)

@@ -52,12 +52,18 @@ def archived(entries: Iterable[tuple[str, Any]], write: Callable[[Writer, Any], 
 
 
 def write_in_parts(
-    path: Path, make: Callable[[Item], tuple[bytes, Any]], tasks: Sequence[Item], workers: Workers, title: str = ""
+    path: Path,
+    make: Callable[[Item], tuple[bytes, Any]],
+    tasks: Sequence[Item],
+    workers: Workers,
+    title: str = "",
+    doubts: Callable[[Any], bool] = lambda note: False,
 ) -> list[Any]:
     """Join the bytes that `make` gives for each task, and return the notes that come with them, as JSON reads them.
 
     A journal says how many parts are safely on the disk. Called again for the same `path`, this goes on from there, so
-    it is only for folders whose stage is known to be the same.
+    it is only for folders whose stage is known to be the same. A part from another machine is made again here if
+    `doubts` its note.
     """
     folder = path.parent if path.parent.name == SCRATCH else path.parent / SCRATCH
     growing, journal = folder / f"{path.name}.parts", folder / f"{path.name}.journal"
@@ -78,6 +84,8 @@ def write_in_parts(
         saved, saved_at = len(notes), time.monotonic()
         with progress(title, len(tasks) - saved) as advance:
             for content, note in workers.map(make, tasks[saved:]):
+                if workers.cluster and doubts(note):
+                    content, note = make(tasks[len(notes)])
                 size += stream.write(content)
                 notes.append(json.loads(json.dumps(note)))
                 advance(1)

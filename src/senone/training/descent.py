@@ -106,5 +106,5 @@ class Descent(Generic[Share]):
         counters, *arrays = checkpoint.load().values() or [np.zeros(2)]
         if [array.shape for array in arrays] == [tensor.shape for tensor in self.state]:
             self.set_state(arrays)
-            self.steps, self.skipped = counters.tolist()
+            self.steps, self.skipped = map(int, counters)
             log.info("  resuming after step %d", self.steps)

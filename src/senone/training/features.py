@@ -110,7 +110,11 @@ def store_features(
         content = archived(((each.id, each.stored) for each in done if isinstance(each.stored, bytes)), Writer.raw)
         return content, {e.id: e.num_frames if isinstance(e.stored, bytes) else str(e.stored) for e in done}
 
-    notes = write_in_parts(out / "feats.ark", part, _tasks(utterances), workers, "features")
+    def has_failures(note: dict[str, int | str]) -> bool:
+        """The fault may be the worker's: a disk that it lacks, or a program."""
+        return any(isinstance(outcome, str) for outcome in note.values())
+
+    notes = write_in_parts(out / "feats.ark", part, _tasks(utterances), workers, "features", has_failures)
     outcomes = {name: outcome for note in notes for name, outcome in note.items()}
     write_lines(out / "utt2num_frames", (f"{name} {n}" for name, n in outcomes.items() if isinstance(n, int)))
     write_skipped(out, {name: reason for name, reason in outcomes.items() if isinstance(reason, str)})

@@ -20,6 +20,7 @@ from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
 from senone.hmm.tree_building import build_tree, cluster_questions, monophone_tree
 from senone.io.files import copy
+from senone.io.job_files import mark_unfinished
 from senone.io.kaldi import write_array
 from senone.io.text import write_lines
 from senone.lang.symbols import check_phones_compatible
@@ -151,6 +152,7 @@ class Rung:
         sizes = f"{model.mixtures.num_pdfs} pdfs, {len(model.mixtures.weights)} Gaussians"
         self.summary = f"{sizes}; {len(alignments)} of {len(corpus.data.items)} utterances aligned"
         log.info("  %s", self.summary)
+        mark_unfinished(self.out)
         model.write(self.out)
         copy(self.lang.folder / "phones.txt", self.out / "phones.txt")
         uses = sum(np.bincount(shard.alignment(), minlength=model.transitions.num_ids + 1) for shard in corpus.shards)

@@ -12,6 +12,7 @@ from senone.training.workspace import Output
 
 _JOBS = 2
 _ITERATIONS = 24
+_MOST_SAMPLES = 400_000  # in a job: a run that is cut short loses an iteration
 _CHECKPOINTS = 3
 _SIGMAS = 2
 
@@ -28,7 +29,7 @@ def train_tanh_network(run: Run, gmm: Output, epochs: int | None, width: int | N
         num_hidden_layers=sizes.tanh_layers,
         add_layers_period=1,
         num_jobs_nnet=_JOBS,
-        samples_per_iter=max(1, run.data.num_frames // (_JOBS * -(-_ITERATIONS // epochs))),
+        samples_per_iter=min(max(1, run.data.num_frames // (_JOBS * -(-_ITERATIONS // epochs))), _MOST_SAMPLES),
         num_iters_final=8,
         input_noise=sizes.tanh_noise,
         prior_power=sizes.tanh_prior_power,
@@ -37,7 +38,8 @@ def train_tanh_network(run: Run, gmm: Output, epochs: int | None, width: int | N
     def train(out: Path) -> None:
         from senone.training.tanh_training import train_tanh
 
-        train_tanh(run.data, run.lang, gmm.folder, out, options, run.workers, held_out)
+        if not (out / "final.mdl").exists():  # it is written last
+            train_tanh(run.data, run.lang, gmm.folder, out, options, run.workers, held_out)
 
     return run.stage("tanh", train, run.data_key, gmm, options, held_out)
 

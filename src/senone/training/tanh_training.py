@@ -16,6 +16,7 @@ from senone.graph.lang import Lang
 from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
 from senone.io.files import copy, digest, require_files, write_bytes
+from senone.io.job_files import read_num_jobs
 from senone.io.kaldi import read_matrix, read_object, write_array, write_object
 from senone.io.text import read_integer, write_lines
 from senone.nnet.examples import ExampleArchive
@@ -24,7 +25,7 @@ from senone.nnet.network import Component, Network
 from senone.nnet.tanh_network import LayerMaker, blend, mixed_up, repair, trained_layers
 from senone.runtime.progress import log, progress
 from senone.runtime.workers import Workers, torch_on_one_thread
-from senone.training.alignments import read_alignments, read_num_jobs
+from senone.training.alignments import read_alignments
 from senone.training.dataset import Dataset
 from senone.training.descent import Totals
 from senone.training.frame_classifier import FrameClassifier, average_slopes, best_blend, train_pass

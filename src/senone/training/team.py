@@ -1,5 +1,6 @@
 """The processes that `torchrun` starts. The first runs the recipe, and calls on the others to train the network."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -26,10 +27,10 @@ class Team:
 
         if has_gpu := torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-        self._started_here = not dist.is_initialized()
         backend = "cpu:gloo,cuda:nccl" if has_gpu else "gloo"
-        if self._started_here:
+        if not dist.is_initialized():  # it lasts, as it can't be made a second time
             dist.init_process_group(backend, timeout=_PATIENCE)
+            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         self._dist, self._group = dist, dist.new_group(backend=backend, timeout=_PATIENCE)
         self.workers, self.rank, self.size = workers.here, dist.get_rank(), dist.get_world_size()
 
@@ -75,7 +76,7 @@ class Team:
         return (parts[index % self.size][index // self.size] for index in range(len(listed)))
 
     def close(self) -> None:
-        self._dist.destroy_process_group(None if self._started_here else self._group)
+        self._dist.destroy_process_group(self._group)
 
 
 def _share_of_map(function: Callable[[Item], Result], items: list[Item], team: Team) -> list[list[Result]]:

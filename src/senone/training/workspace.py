@@ -10,8 +10,8 @@ from pathlib import Path
 
 from senone import __version__
 from senone.errors import SenoneError
-from senone.io.files import PARTIAL, digest, write_bytes
-from senone.io.locks import SCRATCH
+from senone.io.files import digest, write_bytes
+from senone.io.locks import SCRATCH, remove_partial_files
 from senone.options import Options
 from senone.runtime.progress import clock, log
 
@@ -57,6 +57,7 @@ class Workspace:
         folder, key = self.folder / name, hash_of([__version__, name, *depends_on])
         manifest = _read_manifest(folder)
         if manifest.get("key") == key and "files" in manifest and manifest["files"] == contents(folder):
+            shutil.rmtree(folder / SCRATCH, ignore_errors=True)
             log.info("%s: already done", name)
             self.seconds[name] = manifest.get("seconds", 0)
             return Output(folder, hash_of(manifest["files"].items()))
@@ -68,14 +69,13 @@ class Workspace:
                 if path.name != _MANIFEST:
                     shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
         write_bytes(folder / _MANIFEST, json.dumps({"key": key}).encode())
-        for path in folder.rglob(f".*{PARTIAL}"):
-            path.unlink()
+        remove_partial_files(folder)
         began = time.monotonic()
         log.info("%s: started", name)
         run(folder)
-        shutil.rmtree(folder / SCRATCH, ignore_errors=True)
         files, seconds = contents(folder), time.monotonic() - began
         write_bytes(folder / _MANIFEST, json.dumps({"key": key, "files": files, "seconds": seconds}, indent=1).encode())
+        shutil.rmtree(folder / SCRATCH, ignore_errors=True)  # only now are its checkpoints needless
         log.info("%s: done in %s", name, clock(seconds))
         self.seconds[name] = seconds
         return Output(folder, hash_of(files.items()))
@@ -90,5 +90,5 @@ def _read_manifest(folder: Path) -> dict:
 
 def contents(folder: Path) -> dict[str, str]:
     """The hash of each visible file below `folder`."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
-    return {path.relative_to(folder).as_posix(): digest(path) for path in files}
+    names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return {n.as_posix(): digest(folder / n) for n in names if not any(part.startswith(".") for part in n.parts)}
