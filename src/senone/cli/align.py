@@ -10,7 +10,7 @@ from senone.errors import SenoneError, UtteranceError
 from senone.io.locks import all_locked
 from senone.recognize.aligning.kaldi_folder import KaldiFolder
 from senone.recognize.aligning.report import Report
-from senone.recognize.aligning.stretches import TrainingCorpus
+from senone.recognize.aligning.training_corpus import TrainingCorpus
 from senone.recognize.alignment_files import AlignmentFiles
 from senone.recognize.model import load
 from senone.recognize.results import Transcript
