@@ -3,10 +3,10 @@ from pathlib import Path
 
 from senone.cli.common import Channel, Jobs
 from senone.errors import SenoneError, counted
-from senone.recognize.corpus_check import check_corpus
 from senone.recognize.describe import describe, is_corpus
 from senone.recognize.layout import model_folder
 from senone.runtime.workers import local_workers
+from senone.training.corpus_check import check_corpus
 
 
 def info(
@@ -23,7 +23,8 @@ def info(
         facts = describe(model_folder(path))
         if lexicon or channel is not None:
             raise SenoneError("is not a corpus, so it takes no --lexicon or --channel", path)
-        return _show(facts)
+        _show(facts)
+        return
     with local_workers(jobs) as workers:
         found = check_corpus(path, lexicon, channel, workers)
     if found.usable.utterances or found.usable.skipped:
@@ -32,12 +33,10 @@ def info(
         for name in sorted(reasons):
             print(f"{kind} {name}: {reasons[name]}")
     if len(found.errors) > 1:
-        raise SenoneError(
-            "\n  ".join([f"{counted(len(found.errors), 'fault')} must be mended:", *map(str, found.errors)])
-        )
+        heading = f"{counted(len(found.errors), 'fault')} must be mended:"
+        raise SenoneError("\n  ".join([heading, *map(str, found.errors)]))
     if found.errors:
         raise found.errors[0]
-    return None
 
 
 def _show(facts: Mapping[str, object]) -> None:

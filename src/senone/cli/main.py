@@ -31,7 +31,8 @@ def run(arguments: Sequence[str]) -> int:
         return _PIPE_CLOSED
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
-        message += ". Free some space, and run the same command again" * (error.errno in DISK_FULL)
+        if error.errno in DISK_FULL:
+            message += ". Free some space, and run the same command again"
     except MemoryError:
         message = "out of memory"
     print(f"error: {message}", file=sys.stderr)

@@ -36,16 +36,19 @@ def _usage(name: str, step: Callable[..., None]) -> str:
     return f"senone steps {name} [options] {' '.join(names)}"
 
 
-def _help(name: str, step: Callable[..., None], kinds: Sequence[type[Options]]) -> str:
-    def shown(value: Any) -> str:
-        if isinstance(value, Options | tuple):
-            return (
-                '"' + (option_words(value, all=True) if isinstance(value, Options) else " ".join(map(str, value))) + '"'
-            )
-        return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+def _shown(default: Any) -> str:
+    if isinstance(default, Options):
+        return f'"{option_words(default, all=True)}"'
+    if isinstance(default, tuple):
+        return f'"{" ".join(map(str, default))}"'
+    if isinstance(default, bool):
+        return str(default).lower()
+    return "" if default is None else str(default)
 
+
+def _help(name: str, step: Callable[..., None], kinds: Sequence[type[Options]]) -> str:
     fields = {field.alias or key: field for kind in kinds for key, field in kind.model_fields.items()}
-    rows = {flag(key): "(required)" if field.is_required() else shown(field.default) for key, field in fields.items()}
+    rows = {flag(key): "(required)" if field.is_required() else _shown(field.default) for key, field in fields.items()}
     rows["--config"] = "FILE"
     listed = "\n".join(f"  {option:31} {default}".rstrip() for option, default in rows.items())
     return f"Usage: {_usage(name, step)}\n\n{inspect.getdoc(step)}\n\nOptions, with their defaults:\n{listed}"
@@ -72,17 +75,15 @@ def _split(words: list[str], switches: set[str]) -> tuple[dict[str, Any], list[s
     if config := given.pop("config", None):
         given = read_config(Path(config)) | given
     # As in Kaldi's scripts, an empty value leaves an option unset.
-    return {
-        name: value for name, value in given.items() if getattr(value, "value", value) != "" or name.endswith("_iters")
-    }, positional
+    empty = {name for name, value in given.items() if getattr(value, "value", value) == ""}
+    return {name: value for name, value in given.items() if name not in empty or name.endswith("_iters")}, positional
 
 
 def steps(*words: str) -> int:
     """Run the stand-in for one of Kaldi's scripts."""
     if not words or words[0] in ("--help", "-h"):
-        print(
-            "Usage: senone steps NAME [options] ARGS...\n\nEach stands in for Kaldi's steps/NAME.sh or utils/NAME.sh:"
-        )
+        print("Usage: senone steps NAME [options] ARGS...\n")
+        print("Each stands in for Kaldi's steps/NAME.sh or utils/NAME.sh:")
         print("\n".join(f"  {name}" for name in STEPS))
         return 0
     name = _PREFIX_OR_SUFFIX.sub("", words[0])
@@ -94,10 +95,8 @@ def steps(*words: str) -> int:
         print(_help(name, step, kinds))
         return 0
 
-    given, positional = _split(
-        list(words[1:]),
-        {field.alias or key for key, field in kinds[0].model_fields.items() if isinstance(field.default, bool)},
-    )
+    switches = {field.alias or key for key, field in kinds[0].model_fields.items() if isinstance(field.default, bool)}
+    given, positional = _split(list(words[1:]), switches)
     placement = Placement.among(given)
     options = kinds[0].checked({key: value for key, value in given.items() if key not in Placement.model_fields})
     parameters = [p for p in signature.parameters.values() if p.name not in _SUPPLIED]

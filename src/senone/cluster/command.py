@@ -57,7 +57,8 @@ class Command:
             name, equals, value = word.partition("=")
             if word == "-pe" and len(words) > 1:
                 resources["num_threads"] = words[1]
-                others += [word, *words[:2]] * (script == GRID_ENGINE)
+                if script == GRID_ENGINE:
+                    others += [word, *words[:2]]
                 del words[:2]
             elif word.startswith("--") or word == "-tc":
                 if not (equals or words):
@@ -88,9 +89,8 @@ class Command:
                 else:
                     rules[rule["name"], rule["value"]] = shlex.split(rule["words"])
             elif line:
-                raise SenoneError(
-                    "expected `command ...`, `option name=value ...` or `default name=value`", path, number
-                )
+                expected = "`command ...`, `option name=value ...` or `default name=value`"
+                raise SenoneError(f"expected {expected}", path, number)
         if not command:
             raise SenoneError("has no line that starts with `command`", path)
 

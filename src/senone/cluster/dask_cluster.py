@@ -30,8 +30,8 @@ _SETTINGS = {
 @contextmanager
 def quiet_dask() -> Iterator[None]:
     """What matters of a failure comes as senone's own message, and not as Dask's tracebacks."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("distributed", "tornado", "asyncio"))}
-    loggers |= {(client := logging.getLogger("distributed.client")): client.level}
+    names = "distributed", "distributed.client", "tornado", "asyncio"
+    loggers = {logger: logger.level for logger in map(logging.getLogger, names)}
     for logger in loggers:
         logger.setLevel(logging.CRITICAL + 1)
     try:
@@ -44,12 +44,11 @@ def quiet_dask() -> Iterator[None]:
 
 def connected(scheduler: str) -> Client:
     """To an address, or to the one in a scheduler's JSON file."""
-    if scheduler.endswith(".json") and not Path(scheduler).is_file():
+    is_file = scheduler.endswith(".json")
+    if is_file and not Path(scheduler).is_file():
         raise SenoneError("no such file", scheduler)
     try:
-        return Client(
-            **{"scheduler_file" if scheduler.endswith(".json") else "address": scheduler}, set_as_default=False
-        )
+        return Client(**{"scheduler_file" if is_file else "address": scheduler}, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise SenoneError(f"can't reach a Dask scheduler at {scheduler}: {error}") from None
 
@@ -106,14 +105,14 @@ class DaskCluster:
 
         try:
             for future in in_order(submit, batches(), self._window):
-                results = parcel.results(done := self._outcome(future))
+                done = self._outcome(future)
+                results = parcel.results(done)
                 fitting = int(_TASK_SECONDS * len(results) / max(done.seconds, 1e-6))
                 size = max(1, min(fitting, 2 * size, _MOST_ITEMS))
                 yield from results
         except KilledWorker as error:
-            raise SenoneError(
-                f"{error.allowed_failures + 1} workers died on one task: they may need more memory"
-            ) from None
+            count = error.allowed_failures + 1
+            raise SenoneError(f"{count} workers died on one task: they may need more memory") from None
         except (FutureCancelledError, OSError, RuntimeError, AttributeError) as error:
             if isinstance(error, RuntimeError) and "deserialization of the task graph" in str(error):
                 raise SenoneError("the Dask scheduler needs senone too, in the same version") from None

@@ -69,7 +69,8 @@ def _cached_anew(function: Callable, size: int | None) -> Callable:
 
 
 def dumps(value: object) -> bytes:
-    _Pickler(stream := io.BytesIO(), []).dump(value)
+    stream = io.BytesIO()
+    _Pickler(stream, []).dump(value)
     return stream.getvalue()
 
 
@@ -77,7 +78,8 @@ class Parcel:
     def __init__(self, function: Callable, folder: Path):
         self._relays: list[Callable[..., object]] = [functools.cache(log.log)]  # all workers may give one warning
         buffers: list[pickle.PickleBuffer] = []
-        _Pickler(head := io.BytesIO(), self._relays, buffer_callback=buffers.append).dump(function)
+        head = io.BytesIO()
+        _Pickler(head, self._relays, buffer_callback=buffers.append).dump(function)
         parts, path = [head.getbuffer(), *(buffer.raw() for buffer in buffers)], folder / secrets.token_hex(8)
         with open_output(path) as stream:
             for part in parts:
@@ -157,9 +159,8 @@ class _WorkingDirectory:
             try:
                 os.chdir(path)
             except OSError as error:
-                raise SenoneError(
-                    f"a worker can't enter it ({error.strerror}): start in a shared folder", path
-                ) from None
+                message = f"a worker can't enter it ({error.strerror}): start in a shared folder"
+                raise SenoneError(message, path) from None
             self._path, self._users = path, self._users + 1
         try:
             yield

@@ -29,9 +29,11 @@ class XconfigOptions(Options):
 
 def gen_topo(nonsilence: str, silence: str) -> None:
     """Print the chain topology, for two lists of phones such as 6:7:8 and 1:2:3."""
-    if not re.fullmatch(r"[1-9]\d*(:[1-9]\d*)*", phones := f"{nonsilence}:{silence}"):
+    phones = f"{nonsilence}:{silence}"
+    if not re.fullmatch(r"[1-9]\d*(:[1-9]\d*)*", phones):
         raise SenoneError("expected two lists of phone numbers, such as 6:7:8 and 1:2:3")
-    Topology.chain(sorted(map(int, phones.split(":")))).write(out := Writer(binary=False))
+    out = Writer(binary=False)
+    Topology.chain(sorted(map(int, phones.split(":")))).write(out)
     sys.stdout.write(out.content().decode())
 
 
@@ -42,7 +44,8 @@ def build_tree(
     source = Lang(lang)
     if source.topology.shapes() != Topology.chain(source.topology.hmms).shapes():
         raise SenoneError("is not the chain topology: write that with nnet3/chain/gen_topo", lang / "topo")
-    rung = Rung(dataset := Dataset.read(data), source, dir, workers)
+    dataset = Dataset.read(data)
+    rung = Rung(dataset, source, dir, workers)
     converted = build_chain_tree(rung, ali, ChainTreeOptions(num_leaves=leaves, **dict(options)))
     write_alignments(dir, dataset.ids_by_speaker(), dict(converted), {}, read_num_jobs(ali) or 1)
     copy(lang / "phones.txt", dir / "phones.txt")

@@ -17,8 +17,7 @@ from senone.graph.folder import read_hmms
 from senone.hmm.transitions import TransitionModel
 from senone.io.files import copy, digest, read_bytes, require_files
 from senone.io.kaldi import Reader, read_object
-from senone.io.tables import Table
-from senone.io.text import read_integer, write_lines
+from senone.io.text import write_lines
 from senone.lang.symbols import check_phones_compatible
 from senone.nnet.files import NetworkModel, read_nnet3
 from senone.nnet.network import Network
@@ -28,6 +27,7 @@ from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 from senone.steps.chain_train_options import TrainPyOptions
 from senone.steps.held_out import copies
+from senone.steps.ivector_folder import EXTRACTOR_ID, read_ivectors
 from senone.steps.placement import Placement
 from senone.training.alignment_lattices import read_phone_graphs
 from senone.training.alignments import read_phone_spans
@@ -58,7 +58,8 @@ class _Normalised(Mapping[str, np.ndarray]):
     """A data directory's features after each speaker's CMVN."""
 
     def __init__(self, data: Dataset, options: CmvnOptions):
-        self._features, by_speaker = data.features, {name: Cmvn(stats, options) for name, stats in data.cmvn.items()}
+        by_speaker = {name: Cmvn(stats, options) for name, stats in data.cmvn.items()}
+        self._features = data.features
         self._cmvn = {item.id: by_speaker[item.speaker] for item in data.items}
 
     def __getitem__(self, key: str) -> np.ndarray:
@@ -75,10 +76,10 @@ def _inputs(data: Dataset, options: TrainPyOptions) -> Inputs:
     features = _Normalised(data, options.cmvn_opts) if options.cmvn_opts.norm_means else data.features
     if (folder := options.ivector_dir) is None:
         return Inputs(features)
-    ivectors = Table.from_scp(folder / "ivector_online.scp", Reader.matrix)
+    ivectors, period = read_ivectors(folder)
     if lacking := next((item.id for item in data.items if item.id not in ivectors), None):
         raise SenoneError(f"has no i-vectors for {lacking}: it is of another data directory", folder)
-    return Inputs(features, ivectors, read_integer(folder / "ivector_period"))
+    return Inputs(features, ivectors, period)
 
 
 def _held_out(data: Dataset, options: TrainPyOptions) -> set[str]:
@@ -124,10 +125,8 @@ def _interrupted_run(folder: Path, key: str, checkpoint: Path) -> int | None:
 
 def _takes(data: Dataset, supervision: Mapping[str, Supervision], lattices: Path) -> Iterator[Take]:
     for item in data.items:
-        if (
-            item.id in supervision
-            and abs((frames := supervision[item.id].bounds[-1]) - item.num_frames) > _FRAMES_APART
-        ):
+        frames = supervision[item.id].bounds[-1] if item.id in supervision else item.num_frames
+        if abs(frames - item.num_frames) > _FRAMES_APART:
             raise SenoneError(f"has {frames} frames of {item.id}, but its features have {item.num_frames}", lattices)
         yield Take(item.id, item.id, item.num_frames)
 
@@ -136,16 +135,17 @@ def _describe(options: TrainPyOptions, trainer: TrainerOptions, history: History
     """The small files that decoding and Kaldi's own scripts look for."""
     out = options.dir
     sources = [options.tree_dir / "tree", options.tree_dir / "phones.txt"]
-    for source in filter(
-        Path.exists, [*sources, *([options.ivector_dir / "final.ie.id"] if options.ivector_dir else [])]
-    ):
+    if options.ivector_dir:
+        sources.append(options.ivector_dir / EXTRACTOR_ID)
+    for source in filter(Path.exists, sources):
         copy(source, out / source.name)
     notes = {
         "frame_subsampling_factor": trainer.subsampling,
         "num_iters": len(training.schedule.jobs),
         "srand": trainer.seed,
+        "cmvn_opts": option_words(options.cmvn_opts, all=True),
     }
-    for name, value in (notes | {"cmvn_opts": option_words(options.cmvn_opts, all=True)}).items():
+    for name, value in notes.items():
         write_lines(out / name, [str(value)])
     for name, key in (("train", "train"), ("valid", "held_out")):
         found = {"output": history.objectives[key], "output-xent": history.objectives[f"{key}_xent"]}
@@ -153,6 +153,19 @@ def _describe(options: TrainPyOptions, trainer: TrainerOptions, history: History
         lines = [f"LOG (senone) Overall log-probability for '{o}' is {x:.6g} per frame" for o, x in found.items()]
         write_lines(out / "log" / f"compute_prob_{name}.final.log", lines)
     write_lines(out / "log" / "progress.1.log", [f"num-parameters: {training.trainer.network.num_parameters}"])
+
+
+def _all_examples(data: Dataset, egs: Path, options: TrainPyOptions, trainer: TrainerOptions) -> ChainExamples:
+    supervision = stored_supervision(egs)
+    takes = _takes(data, supervision, options.egs_dir or options.lat_dir)
+    return ChainExamples.of(takes, supervision, _inputs(data, options), read_fst(options.dir / "den.fst"), trainer)
+
+
+def _remove_egs(folder: Path) -> None:
+    for name in (SUPERVISION, "tree"):
+        (folder / name).unlink()
+    if not any(folder.iterdir()):
+        shutil.rmtree(folder)
 
 
 def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) -> None:
@@ -170,11 +183,11 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
     network = config.network if config else read_object(start, _read_network)
     _check_outputs(network, transitions, start)
 
-    data, phones = Dataset.read(options.feat_dir), (own.phones for own in read_phone_spans(options.tree_dir).values())
+    data = Dataset.read(options.feat_dir)
+    phones = (spans.phones for spans in read_phone_spans(options.tree_dir).values())
     write_denominator(out, phones, tree, transitions, options.lm_opts)
-    supervision = stored_supervision(egs := _egs(options, workers))
-    takes, denominator = _takes(data, supervision, options.egs_dir or options.lat_dir), read_fst(out / "den.fst")
-    whole = ChainExamples.of(takes, supervision, _inputs(data, options), denominator, trainer)
+    egs = _egs(options, workers)
+    whole = _all_examples(data, egs, options, trainer)
     report_skipped(whole.skipped)
     examples = whole.split(_held_out(data, options))
 
@@ -183,7 +196,8 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
     resumed = _interrupted_run(out, key, out / CHECKPOINT)
     first = max(options.stage, 0) if resumed is None else resumed
     if first:
-        _check_outputs(network := read_object(out / f"{first}.mdl", _read_network), transitions, out / f"{first}.mdl")
+        network = read_object(out / f"{first}.mdl", _read_network)
+        _check_outputs(network, transitions, out / f"{first}.mdl")
     elif config:
         initial_network(config, examples[0], transitions.num_pdfs, workers)
 
@@ -196,7 +210,8 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
     if resumed is None:
         (out / CHECKPOINT).unlink(missing_ok=True)
         write_lines(out / _RUN_KEY, [f"{key} {first}"])
-    prepared, history = time.monotonic(), training.run(first)
+    prepared = time.monotonic()
+    history = training.run(first)
     _describe(options, trainer, history, training)
     seconds = {"examples": prepared - began, "network": time.monotonic() - prepared}
     report = Report(f"Training of {out}", {"Parameters": network.num_parameters}, history, seconds, whole.skipped)
@@ -206,8 +221,5 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
         report.mail(options.email, options.smtp_server)
     training.clean_up()
     if options.cleanup and options.remove_egs and options.egs_dir is None:
-        for name in (SUPERVISION, "tree"):
-            (egs / name).unlink()
-        if not any(egs.iterdir()):
-            shutil.rmtree(egs)
+        _remove_egs(egs)
     log.info("the model is %s", out / "final.mdl")

@@ -40,7 +40,8 @@ def _report(rung: stages.Rung) -> None:
 
 def _write_graphs(rung: stages.Rung, options: AlignLatticeOptions) -> None:
     """`fsts.N.gz`, with the transitions' costs. Nothing here reads them, but recipes stop if they can't delete them."""
-    (tree, model), speakers, scales = read_hmms(rung.out), rung.corpus.data.speakers(), options.scale_opts
+    tree, model = read_hmms(rung.out)
+    speakers, scales = rung.corpus.data.speakers(), options.scale_opts
     costs, jobs = model.costs(scales.transition_scale, scales.self_loop_scale), split_speakers(speakers, rung.num_jobs)
 
     def graph(item: Item) -> Fst:
@@ -57,7 +58,8 @@ def train_mono(
     data: Path, lang: Path, dir: Path, *, options: MonoOptions, workers: Workers, placement: Placement
 ) -> None:
     """Train monophones from a flat start."""
-    stages.train_mono(rung := _rung(data, lang, dir, workers, placement.num_files), options)
+    rung = _rung(data, lang, dir, workers, placement.num_files)
+    stages.train_mono(rung, options)
     _report(rung)
 
 
@@ -73,7 +75,8 @@ def train_deltas(
     workers: Workers,
 ) -> None:
     """Train triphones on features with deltas."""
-    stages.train_deltas(rung := _rung(data, lang, dir, workers, read_num_jobs(ali)), ali, leaves, gaussians, options)
+    rung = _rung(data, lang, dir, workers, read_num_jobs(ali))
+    stages.train_deltas(rung, ali, leaves, gaussians, options)
     _report(rung)
 
 
@@ -89,53 +92,35 @@ def train_lda_mllt(
     workers: Workers,
 ) -> None:
     """Train triphones on spliced features with LDA and MLLT."""
-    stages.train_lda_mllt(rung := _rung(data, lang, dir, workers, read_num_jobs(ali)), ali, leaves, gaussians, options)
+    rung = _rung(data, lang, dir, workers, read_num_jobs(ali))
+    stages.train_lda_mllt(rung, ali, leaves, gaussians, options)
     _report(rung)
 
 
 def train_sat(
-    leaves: int,
-    gaussians: int,
-    data: Path,
-    lang: Path,
-    ali: Path,
-    dir: Path,
-    *,
-    options: SatOptions,
-    workers: Workers,
+    leaves: int, gaussians: int, data: Path, lang: Path, ali: Path, dir: Path, *, options: SatOptions, workers: Workers
 ) -> None:
     """Train speaker-adapted triphones with fMLLR, and final.alimdl for the first pass."""
-    stages.train_sat(rung := _rung(data, lang, dir, workers, read_num_jobs(ali)), ali, leaves, gaussians, options)
+    rung = _rung(data, lang, dir, workers, read_num_jobs(ali))
+    stages.train_sat(rung, ali, leaves, gaussians, options)
     _report(rung)
 
 
 def align_si(
-    data: Path,
-    lang: Path,
-    src: Path,
-    ali: Path,
-    *,
-    options: AlignSiOptions,
-    workers: Workers,
-    placement: Placement,
+    data: Path, lang: Path, src: Path, ali: Path, *, options: AlignSiOptions, workers: Workers, placement: Placement
 ) -> None:
     """Align with the GMM in SRC, without adaptation."""
-    stages.align_si(rung := _rung(data, lang, ali, workers, placement.num_files), src, options)
+    rung = _rung(data, lang, ali, workers, placement.num_files)
+    stages.align_si(rung, src, options)
     _report(rung)
 
 
 def align_fmllr(
-    data: Path,
-    lang: Path,
-    src: Path,
-    ali: Path,
-    *,
-    options: AlignFmllrOptions,
-    workers: Workers,
-    placement: Placement,
+    data: Path, lang: Path, src: Path, ali: Path, *, options: AlignFmllrOptions, workers: Workers, placement: Placement
 ) -> None:
     """Align in two passes with the GMM in SRC, with an fMLLR transform for each speaker."""
-    stages.align_fmllr(rung := _rung(data, lang, ali, workers, placement.num_files), src, options)
+    rung = _rung(data, lang, ali, workers, placement.num_files)
+    stages.align_fmllr(rung, src, options)
     _report(rung)
 
 
@@ -150,6 +135,7 @@ def align_fmllr_lats(
     placement: Placement,
 ) -> None:
     """As align_fmllr, with lattices of the likely pronunciations and pauses beside the alignments."""
-    alignment_lattices.align_fmllr_lats(rung := _rung(data, lang, dir, workers, placement.num_files), src, options)
+    rung = _rung(data, lang, dir, workers, placement.num_files)
+    alignment_lattices.align_fmllr_lats(rung, src, options)
     _write_graphs(rung, options)
     _report(rung)

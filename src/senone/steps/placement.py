@@ -38,6 +38,6 @@ class Placement(Options):
     def workers(self, options: Options, folder: Path) -> AbstractContextManager[Workers]:
         """A queue is asked for a core for each of a network's jobs, unless that is bounded otherwise."""
         threads = (self.num_threads or 1) * (self.num_processes or 1)
-        cmd = " ".join([self.cmd or "run.pl", f"--num-threads {threads}" * (threads > 1), self.parallel_opts])
+        cmd = " ".join([self.cmd or "run.pl", f"--num-threads {threads}" if threads > 1 else "", self.parallel_opts])
         usual_jobs = getattr(options, "num_jobs_final", None) or getattr(options, "num_jobs_nnet", None)
         return placed_workers(self.jobs, self.scheduler, cmd, folder, self.nj, usual_jobs)

@@ -35,7 +35,8 @@ def copy_acoustic_model(layout: Layout, file: NetworkFile, silence: list[int], t
     settings: dict[str, object] = {**DECODING, _ENDPOINT_PHONES: ":".join(map(str, silence))}
     if file.natural_subsampling > 1:
         settings |= {"acoustic_scale": 1, "frame_subsampling_factor": file.natural_subsampling}
-    write_config(target / "conf" / "model.conf", settings := settings | stated)
+    settings |= stated
+    write_config(target / "conf" / "model.conf", settings)
     if file.is_network:
         online = write_input(layout.online_setup(), target) | {_ENDPOINT_PHONES: settings[_ENDPOINT_PHONES]}
         write_config(target / "conf" / ("online_nnet2_decoding.conf" if file.nnet2 else "online.conf"), online)
@@ -53,7 +54,8 @@ def write_input(setup: OnlineSetup, target: Path) -> dict[str, object]:
     """Write the files where Vosk looks for them, and return the options through which Kaldi finds them."""
     online = _write_features(setup.features, target)
     if setup.cmvn:
-        online |= {"global_cmvn_stats": (stats := "am/global_cmvn.stats"), "cmvn_config": (conf := "conf/cmvn.conf")}
+        stats, conf = "am/global_cmvn.stats", "conf/cmvn.conf"
+        online |= {"global_cmvn_stats": stats, "cmvn_config": conf}
         write_array(target / stats, setup.cmvn[0])
         setup.cmvn[1].write(target / conf)
     if setup.ivectors:

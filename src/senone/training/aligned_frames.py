@@ -66,7 +66,8 @@ class AlignedFrames:
 
     def __init__(self, data: Dataset, folder: Path, workers: Workers, resume: bool = False):
         """With `resume`, the alignments that a run of the same stage left are used again."""
-        self.data, self.workers, self.scratch = data.with_cmvn(workers), workers, folder.absolute() / SCRATCH
+        self.data, self.workers = data.with_cmvn(workers), workers
+        self.scratch = folder.absolute() / SCRATCH
         if not resume:
             shutil.rmtree(self.scratch, ignore_errors=True)
         parts = self.data.shards()
@@ -74,8 +75,9 @@ class AlignedFrames:
         self.shards = [Shard(part, first) for part, first in zip(parts, firsts, strict=False)]
         self.transforms: dict[str, np.ndarray] = {}
         """Each speaker's fMLLR transform, which the frames have been through."""
-        self.version = self._frames_version = 0
+        self.version = 0
         """How many alignments there have been."""
+        self._frames_version = 0
 
     def _alignment_file(self, version: int) -> Path:
         return self.scratch / f"alignment.{version}"
@@ -89,7 +91,7 @@ class AlignedFrames:
         ids = np.asarray(np.memmap(self._alignment_file(self.version), np.int32, "c"))
         return {item.id: ids[shard.first :][span] for shard in self.shards for item, span, _ in shard.aligned()}
 
-    def joined(self) -> "Joined":
+    def joined(self) -> Joined:
         with naming(self.scratch), TemporaryFile(dir=self.scratch) as stream:
             for shard in self.shards:
                 stream.write(shard.frames().data)
@@ -200,7 +202,8 @@ class AlignedFrames:
 
         def of_shard(task: tuple[Shard, set[str]]) -> dict[str, TransformStats | np.ndarray | None]:
             """Transforms, but only the statistics of speakers who go on in another shard."""
-            (shard, unfinished), found = task, dict[str, TransformStats | np.ndarray | None]()
+            shard, unfinished = task
+            found: dict[str, TransformStats | np.ndarray | None] = {}
             frames, ids = shard.frames(), shard.alignment()
             for name, span in shard.speakers().items():
                 stats = TransformStats.empty(mixtures.dim)

@@ -47,9 +47,11 @@ def align_fmllr_lats(rung: Rung, source: Path, options: AlignLatticeOptions) -> 
     """Each utterance's alignment is the best path of its lattice."""
     model, corpus = rung.read_model(source), rung.corpus
     rung.adapt(model, options)
-    weights, speakers, alignments = Weights(options.alignment().acoustic_scale), corpus.data.speakers(), {}
+    weights, speakers = Weights(options.alignment().acoustic_scale), corpus.data.speakers()
     made = corpus.workers.map(lattice_maker(rung, model, options), corpus.shards)
-    outcomes, rung.failed = (pair for lattices in made for pair in lattices.items()), {}
+    outcomes = (pair for lattices in made for pair in lattices.items())
+    alignments = {}
+    rung.failed = {}
 
     def job(names: list[str]) -> Iterator[tuple[str, Lattice]]:
         for key, lattice in islice(outcomes, sum(len(speakers[name]) for name in names)):
@@ -69,15 +71,11 @@ def phone_graph(lattice: Lattice, model: TransitionModel, acoustic_scale: float 
     phones = by_phones(lattice, model)
     arcs, times = phones.arcs, phones.times().tolist()
     rows = list(zip(*(arcs[name].tolist() for name in ("source", "target", "word")), strict=True))
-    futures, classes, offsets = (
-        dict[frozenset[tuple[int, int]], int](),
-        [0] * phones.num_states,
-        phones.offsets.tolist(),
-    )
-    for state in range(phones.num_states - 1, -1, -1):
-        future = frozenset(
-            (phone, classes[target]) for _, target, phone in rows[offsets[state] : offsets[state + 1]] if phone
-        )
+    futures: dict[frozenset[tuple[int, int]], int] = {}
+    classes, offsets = [0] * phones.num_states, phones.offsets.tolist()
+    for state in reversed(range(phones.num_states)):
+        leaving = rows[offsets[state] : offsets[state + 1]]
+        future = frozenset((phone, classes[target]) for _, target, phone in leaving if phone)
         classes[state] = futures.setdefault(future, len(futures))
     spans: dict[tuple[int, int, int], tuple[int, int]] = {}
     for source, target, phone in rows:

@@ -53,9 +53,8 @@ def write_transforms(
 ) -> None:
     jobs = split_speakers(speakers, num_jobs) if transforms else []
     for job, names in enumerate(jobs, 1):
-        write_ark(
-            folder / f"trans.{job}", ((name, transforms[name].astype(np.float32)) for name in names), Writer.array
-        )
+        entries = ((name, transforms[name].astype(np.float32)) for name in names)
+        write_ark(folder / f"trans.{job}", entries, Writer.array)
     remove_later_jobs(folder, "trans.*", len(jobs))
 
 

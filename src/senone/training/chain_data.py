@@ -14,7 +14,6 @@ from senone.fst.fst import Fst
 from senone.graph.folder import read_hmms
 from senone.io.audio import AudioSource
 from senone.io.files import StrPath
-from senone.recognize.corpus_check import training_corpus
 from senone.recognize.decoding_graph import DecodingGraph
 from senone.recognize.network_input import NetworkInput, SpeakerState
 from senone.runtime.progress import report_to_stderr
@@ -22,6 +21,7 @@ from senone.runtime.workers import local_workers
 from senone.search.search import SearchOptions
 from senone.training.chain_options import TrainerOptions
 from senone.training.chain_recipe import THREE_SPEEDS, ChainRecipe
+from senone.training.corpus_check import training_corpus
 from senone.training.gmm_recipe import gmm_ladder, lang_with_probabilities
 from senone.training.run import Run
 from senone.training.workspace import Workspace
@@ -46,10 +46,8 @@ class ChainData:
         jobs: int | None = None,
         **options: Any,
     ):
-        chosen, (words, grammar) = (
-            TrainerOptions.checked(options),
-            (Path(path) if path else None for path in (lexicon, lm)),
-        )
+        chosen = TrainerOptions.checked(options)
+        words, grammar = (Path(path) if path else None for path in (lexicon, lm))
         with report_to_stderr(), local_workers(jobs) as workers:
             checked = training_corpus(Path(corpus), words, None, workers)
             run = Run(checked, words, grammar, None, Workspace(Path(work)), workers)
@@ -70,10 +68,8 @@ class ChainData:
         """
         examples = self._held_out if epoch is None else self._examples
         for (share,) in examples.minibatches(epoch, (False, False), examples.options.minibatch_size):
-            yield (
-                torch.from_numpy(examples.frames(share, "input", -context[0], context[1], share.length)),
-                examples.numerators(share),
-            )
+            frames = examples.frames(share, "input", -context[0], context[1], share.length)
+            yield torch.from_numpy(frames), examples.numerators(share)
 
     def features(self, audio: StrPath, context: tuple[int, int] = (0, 0)) -> Tensor:
         """[time, 1, 40] for a file."""

@@ -117,7 +117,8 @@ class ChainExamples:
     def only(self, shares: Iterable[Share]) -> "ChainExamples":
         """As much as another machine needs to cut `shares`."""
         takes = list(dict.fromkeys(chunk.take for share in shares for chunk in share.chunks))
-        (features, ivectors, period), keys = self.source, [take.key for take in takes]
+        features, ivectors, period = self.source
+        keys = [take.key for take in takes]
         source = Inputs(only(features, keys), ivectors and only(ivectors, keys), period)
         supervision = only(self.supervision, (take.utterance for take in takes))
         return replace(self, utterances=[[take] for take in takes], supervision=supervision, source=source, skipped={})
@@ -140,15 +141,16 @@ class ChainExamples:
         )
         overlaps = [0, *(max(0, sum(piece) - following[0]) for piece, following in pairwise(pieces)), 0]
 
-        def extra(used: bool, usual: int, at_end: bool, for_ends: int) -> int:
-            return (for_ends if at_end and for_ends >= 0 else usual) * used
+        def extra(usual: int, at_end: bool, for_ends: int) -> int:
+            return for_ends if at_end and for_ends >= 0 else usual
 
         chunks = []
         for index, ((first, length), shared) in enumerate(zip(pieces, pairwise(overlaps), strict=True)):
-            left = extra(recurs[0], options.chunk_left_context, index == 0, options.chunk_left_context_initial)
-            right = extra(
-                recurs[1], options.chunk_right_context, index + 1 == len(pieces), options.chunk_right_context_final
-            )
+            left = right = 0
+            if recurs[0]:
+                left = extra(options.chunk_left_context, index == 0, options.chunk_left_context_initial)
+            if recurs[1]:
+                right = extra(options.chunk_right_context, index + 1 == len(pieces), options.chunk_right_context_final)
             chunks.append(Chunk(take, first, length, shift, (left, right), shared))
         return chunks
 
@@ -181,21 +183,24 @@ class ChainExamples:
 
         Past an utterance's ends, its first and last frames repeat.
         """
-        step, (features, ivectors, period) = self.options.subsampling, self.source
+        step = self.options.subsampling
+        features, ivectors, period = self.source
         table, period = (ivectors or {}, period) if name == SIDE_INPUT else (features, 1)
         times = np.arange(first, last + (length - 1) * step + 1)
         rows = ((chunk.take.key, (times + chunk.first * step + chunk.shift) // period) for chunk in share.chunks)
         return np.stack([table[key].take(frames, axis=0, mode="clip") for key, frames in rows], axis=1)
 
     def inputs(self, share: Share, plan: Plan, length: int) -> dict[str, np.ndarray]:
-        step, (earliest, ahead), inputs = self.options.subsampling, plan.given, {}
+        step = self.options.subsampling
+        earliest, ahead = plan.given
+        inputs = {}
         for name, (first, last) in plan.inputs.items():
             if name == PRESENT:
                 times = np.arange(first, last + (length - 1) * step + 1)[:, None, None]
                 ends = [[(chunk.length - 1) * step + ahead] for chunk in share.chunks]
                 inputs[name] = ((earliest <= times) & (times <= ends)).astype(np.float32)
             else:
-                lead = ahead * (name == SIDE_INPUT)  # online, the i-vector has heard the network's right context too
+                lead = ahead if name == SIDE_INPUT else 0  # online, the i-vector has heard the right context too
                 inputs[name] = self.frames(share, name, first + lead, last + lead, length)
         return inputs
 
@@ -211,7 +216,8 @@ class ChainExamples:
     def derivative_weights(self, share: Share, length: int) -> np.ndarray | None:
         if not self.options.apply_deriv_weights:
             return None
-        times, (left, right) = np.arange(length)[:, None], np.transpose([chunk.shared for chunk in share.chunks])
+        times = np.arange(length)[:, None]
+        left, right = np.transpose([chunk.shared for chunk in share.chunks])
         return (1 / (1 + (times < left) + (times >= [chunk.length for chunk in share.chunks] - right))).astype("f4")
 
 

@@ -45,7 +45,8 @@ class ChainDescent(Descent[Share | Cut]):
     def take(self, steps: Iterable[Step]) -> Iterator[Totals]:
         for step, shares in self.ready(steps):
             iteration, num_chunks = step.job.iteration, sum(len(share.chunks) for share in step.shares)
-            l2_weight, caution = num_chunks / self.schedule.jobs[iteration], 1 if iteration else 0.5**0.5
+            l2_weight = num_chunks / self.schedule.jobs[iteration]
+            caution = 1 if iteration else 0.5**0.5
             totals = self.step(shares, Pace(self.schedule.rate(step), l2_weight=l2_weight, caution=caution))
             if self.steps % _ORTHONORMAL_PERIOD == 0:
                 self.trainer.constrain(self.workers)
@@ -56,11 +57,10 @@ class ChainDescent(Descent[Share | Cut]):
         if not (team := self._team):
             return super().gradients(shares)
         team.broadcast([parameter.detach() for parameter in self.parameters.values()])
-        gradients, totals = (
-            super().gradients(shares)
-            if shares
-            else ({key: torch.zeros_like(parameter) for key, parameter in self.parameters.items()}, Totals())
-        )
+        if shares:
+            gradients, totals = super().gradients(shares)
+        else:
+            gradients, totals = {key: torch.zeros_like(values) for key, values in self.parameters.items()}, Totals()
         team.add_up(list(gradients.values()))
         natural = self.optimiser if isinstance(self.optimiser, NaturalGradient) else None
         for theirs, samples in team.gathered((totals, natural.samples() if natural and team.rank else []))[1:]:
@@ -92,9 +92,11 @@ def train_job(
 ) -> Trained:
     """One of an iteration's jobs. It gives what taking its steps in the run's own process would."""
     keep_freed_memory()
-    descent, totals = ChainDescent(ChainTrainer(deepcopy(network), job[0]), schedule, Workers()), Totals()
+    examples, steps = job
+    descent = ChainDescent(ChainTrainer(deepcopy(network), examples), schedule, Workers())
     descent.set_state(start)
-    for found in descent.take(job[1]):
+    totals = Totals()
+    for found in descent.take(steps):
         totals.merge(found)
     return Trained([tensor.cpu().numpy() for tensor in descent.state], totals, descent.skipped)
 
@@ -119,7 +121,10 @@ class Averaging:
         if not count or objective > best + margin:
             count, best = 0, objective
         if not count or objective > best - margin:
-            torch._foreach_add_(self.sums, self.parameters) if count else _copy(self._next, self._live)
+            if count:
+                torch._foreach_add_(self.sums, self.parameters)
+            else:
+                _copy(self._next, self._live)
             self.tally.copy_(torch.tensor([count + 1, max(best, objective)]))
         _copy(self._live, self.start)
 

@@ -32,8 +32,8 @@ from senone.training.chain_examples import SUPERVISION, ChainExamples, Take, sto
 from senone.training.chain_options import TrainerOptions
 from senone.training.chain_tree import ChainTreeOptions, build_chain_tree, shuffled_sentences, write_denominator
 from senone.training.checkpoints import archived, write_in_parts
-from senone.training.dataset import read_lengths
-from senone.training.features import Perturbation, read_skipped, store_features, stored_features, write_skipped
+from senone.training.dataset import read_lengths, read_skipped, write_skipped
+from senone.training.features import Perturbation, store_features, stored_features
 from senone.training.gmm_options import AlignLatticeOptions
 from senone.training.gmm_stages import Rung
 from senone.training.ivector_stages import (
@@ -109,7 +109,8 @@ class ChainStages:
     ) -> None:
         """Numerators and the denominator. `phones_of` aligns the utterances of a task."""
         run, noises = self.run, self._noises()
-        (pause,), bounds = run.lang.phone_list("optional_silence"), np.array([0, 1])
+        (pause,) = run.lang.phone_list("optional_silence")
+        bounds = np.array([0, 1])
         silence = PhoneGraph(PhoneSpans(np.array([pause]), bounds), np.array([[0, 1, pause, *bounds]], np.int32))
 
         def numerators(task: Item | None) -> tuple[bytes, list[str]]:
@@ -157,12 +158,9 @@ class ChainStages:
                 training.run()
             training.clean_up()
 
-        settings = (
-            isinstance(start, Blueprint) and start.text,
-            options.but(device=None),
-            [utterance.id for utterance in run.held_out],
-        )
-        network = run.stage("network", train, hmms, inputs, targets, *settings)
+        xconfig = isinstance(start, Blueprint) and start.text
+        held_out = [utterance.id for utterance in run.held_out]
+        network = run.stage("network", train, hmms, inputs, targets, xconfig, options.but(device=None), held_out)
         run.skipped.update(read_skipped(network.folder))
         return network
 
@@ -222,13 +220,9 @@ class ChainRecipe:
 
     def assemble(self, network: Output, model: Path) -> None:
         """Lay out `am`, `ivector` and `conf`, with the configs through which Kaldi finds them."""
-        for source in (
-            *(network / name for name in (*NETWORK_FILES, "network.xconfig")),
-            self.tree / "tree",
-            self.targets / "den.fst",
-        ):
+        trained = [network / name for name in (*NETWORK_FILES, "network.xconfig")]
+        for source in (*trained, self.tree / "tree", self.targets / "den.fst"):
             copy(source, model / "am" / source.name)
         silence = ":".join(map(str, self.run.lang.phone_list("silence")))
-        write_config(
-            model / "conf" / "online.conf", write_input(self.setup, model) | {"endpoint.silence_phones": silence}
-        )
+        online = write_input(self.setup, model) | {"endpoint.silence_phones": silence}
+        write_config(model / "conf" / "online.conf", online)

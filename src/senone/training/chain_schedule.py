@@ -75,9 +75,5 @@ class Schedule:
     def combined(self) -> list[int]:
         """The models, newest first, that the final one may be an average of. Iteration n makes model n + 1."""
         last, count = len(self.jobs), int(_COMBINED_SHARE * len(self.jobs)) + 1
-        return (
-            np.linspace(last, last + 1 - count, min(count, self.options.max_models_combine))
-            .round()
-            .astype(int)
-            .tolist()
-        )
+        spread = np.linspace(last, last + 1 - count, min(count, self.options.max_models_combine))
+        return spread.round().astype(int).tolist()

@@ -94,18 +94,19 @@ class ChainTrainer:
     def __init__(self, network: Network, examples: ChainExamples, processes: int = 1):
         """A minibatch gets a share for each of the `processes`, at least."""
         _check_inputs(network, examples)
-        self.network, self.examples, self.options = network, examples, (options := examples.options)
+        options = examples.options
+        self.network, self.examples, self.options = network, examples, options
         device = chosen_device(options.device)
-        self.backend = TorchNetwork(
-            network, has_bfloat16(device) if options.bfloat16 is None else options.bfloat16, device
-        )
+        bfloat16 = has_bfloat16(device) if options.bfloat16 is None else options.bfloat16
+        self.backend = TorchNetwork(network, bfloat16, device)
         self.on_gpu = device == "cuda"
-        most = options.minibatch_size if self.on_gpu else WIDTH * (1 + (options.minibatch_size >= 4 * WIDTH))
+        for_one_core = 2 * WIDTH if options.minibatch_size >= 4 * WIDTH else WIDTH
+        most = options.minibatch_size if self.on_gpu else for_one_core
         self.share_size = most if processes == 1 else min(most, -(-options.minibatch_size // processes))
         self._loss = ChainLoss(
             examples.denominator, options.leaky_hmm_coefficient, options.xent_regularize, options.output_l2
         )
-        program = lower(network, [OUTPUT, *[XENT] * (XENT in network.nodes)], training=True)
+        program = lower(network, [OUTPUT, XENT] if XENT in network.nodes else [OUTPUT], training=True)
         self._plan = cache(partial(make_plan, program if self.on_gpu else fused(program), options.subsampling))
         loops = [stage for stage in self._plan().stages if stage.lags]
         self._recurs = any(not loop.backwards for loop in loops), any(loop.backwards for loop in loops)
@@ -148,7 +149,7 @@ class ChainTrainer:
             self._dropout[name].fill_(value)
         if isinstance(self.optimiser, NaturalGradient):
             self.optimiser.forget_samples()
-            self._observed_shares = len(shares) * self.optimiser.samples_at(step)
+            self._observed_shares = len(shares) if self.optimiser.samples_at(step) else 0
 
     def cut(self, share: Share) -> Cut:
         plan, length = self._plan(*share.chunks[0].context), share.length
@@ -159,7 +160,8 @@ class ChainTrainer:
     def _run(self, plan: Plan, inputs: Sequence[Tensor], extras: Extras) -> tuple[Tensor, ...]:
         named = dict(zip(plan.inputs, inputs, strict=False))
         if extras.masks and (share := self.options.masked_frames):
-            kept = extras.masks.stretches(features := named["input"], share, 2 * share * _FRAMES_PER_MASK)
+            features = named["input"]
+            kept = extras.masks.stretches(features, share, 2 * share * _FRAMES_PER_MASK)
             named["input"] = features.where(kept, features.mean(0))
         return tuple(self.backend.run(plan, named, extras).values())
 
@@ -169,7 +171,8 @@ class ChainTrainer:
         return Replayed(lambda *tensors: self._run(self._plan(*context), tensors, extras))
 
     def _outputs(self, cut: Cut, stats: BatchnormStats | None = None) -> tuple[Tensor, ...]:
-        (context, share), device = (cut.share.chunks[0].context, cut.share), self.backend.device
+        share, device = cut.share, self.backend.device
+        context = share.chunks[0].context
         inputs, extras = [values.to(device) for values in cut.inputs], Extras(stats=stats)
         if share.seed is not None:
             if self.on_gpu and not self._observed_shares:
@@ -200,8 +203,9 @@ class ChainTrainer:
         """With the present parameters, and with the statistics of `shares` for its batch norms."""
 
         def of_share(share: Share) -> BatchnormStats:
+            stats = BatchnormStats()
             with torch.no_grad():
-                self._outputs(self.cut(share), stats := BatchnormStats())
+                self._outputs(self.cut(share), stats)
             return stats
 
         workers.reduce(of_share, shares).update(self.network)

@@ -1,4 +1,4 @@
-"""The stage that trains a network with LF-MMI. It fills a folder with `final.mdl` and `history.json`."""
+"""The stage that trains a network with LF-MMI. It fills a folder with `final.mdl` and its `History`."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -135,7 +135,8 @@ class ChainTraining:
         steps = itertools.dropwhile(lambda step: step.number + 1 < steps_done, steps)
         if (first := next(steps, None)) is None:
             return
-        with progress("network", 1 - (done := first.done)) as advance:
+        done = first.done
+        with progress("network", 1 - done) as advance:
 
             def advance_to(step: Step) -> None:
                 nonlocal done
@@ -151,15 +152,16 @@ class ChainTraining:
         numbers = [number for number in self.schedule.combined if self._model_file(number).exists()]
         if len(numbers) < 2:
             return 1
-        shares, best = self.trainer.sample(self.held_out), (-np.inf, 1, parameters)
+        shares = self.trainer.sample(self.held_out)
+        best_objective, best_count, best = -np.inf, 1, parameters
         for count, number in enumerate(numbers, 1):
             mean = [parameter.clone() for parameter in parameters]
             backend.load(self._stored_network(number))
             torch._foreach_lerp_(parameters, mean, 1 - 1 / count)
-            if (objective := self.descent.evaluate(shares).objective) > best[0]:
-                best = objective, count, [parameter.clone() for parameter in parameters]
-        torch._foreach_copy_(parameters, best[2])
-        return best[1]
+            if (objective := self.descent.evaluate(shares).objective) > best_objective:
+                best_objective, best_count, best = objective, count, [parameter.clone() for parameter in parameters]
+        torch._foreach_copy_(parameters, best)
+        return best_count
 
     @torch_on_one_thread()
     def run(self, first_iteration: int = 0) -> History:
@@ -175,7 +177,8 @@ class ChainTraining:
         if descent.skipped:
             log.warning("%d of %d steps were skipped: their gradients were not finite", descent.skipped, descent.steps)
 
-        combined, shares = self._combine(), [trainer.sample(part) for part in (trainer.examples, self.held_out)]
+        combined = self._combine()
+        shares = [trainer.sample(part) for part in (trainer.examples, self.held_out)]
         self._write(self.out / "final.mdl", trainer.finished_network(shares[0], self.workers))
         final = [objective for part in shares for objective in descent.evaluate(part).per_frame()]
         iterations = [Iteration(*row) for row in self._rows.tolist() if not np.isnan(row[0])]

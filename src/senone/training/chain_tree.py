@@ -49,17 +49,16 @@ def shuffled_sentences(lang: Lang, words: Collection[int], total: int) -> Iterat
     LF-MMI teaches a network only to beat the paths of its denominator, at their odds. A phone LM of few transcripts
     lacks most of the rivals that a decoding graph will offer, and all but rules out the rest.
     """
-    rng, pause, known = (
-        np.random.default_rng(0),
-        lang.phone_list("optional_silence"),
-        WordBoundaries(lang.folder).pronunciations,
-    )
+    rng, pause = np.random.default_rng(0), lang.phone_list("optional_silence")
+    known = WordBoundaries(lang.folder).pronunciations
     choices = [known[word] for word in sorted(words)]
     for draws in rng.random((total // _SHUFFLED_LENGTH, _SHUFFLED_LENGTH, 3)).tolist():
         phones = list(pause)
         for place, (word, variant, gap) in enumerate(draws, 1):
             variants = choices[int(word * len(choices))]
-            phones += variants[int(variant * len(variants))] + pause * (gap < _PAUSES or place == _SHUFFLED_LENGTH)
+            phones += variants[int(variant * len(variants))]
+            if gap < _PAUSES or place == _SHUFFLED_LENGTH:
+                phones += pause
         yield np.array(phones)
 
 
@@ -78,14 +77,14 @@ def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> Ite
                 yield item, span, coarse
 
     def of_shard(shard: Shard) -> TreeStats:
-        frames, events, rows = shard.frames(), [np.empty((0, context.context_width + 1), np.int32)], [np.empty(0, int)]
+        events, rows = [np.empty((0, context.context_width + 1), np.int32)], [np.empty(0, int)]
         for _, span, coarse in coarse_spans(shard):
             is_later = np.ones(coarse.bounds[-1], np.int32)
             is_later[coarse.bounds[:-1]] = 0
             windows = coarse.windows(context.context_width, context.central_position)
             events.append(np.column_stack([windows[coarse.phone_of_frame()], is_later]))
             rows.append(np.minimum(np.arange(span.start, span.stop, step) + step // 2, span.stop - 1))
-        return TreeStats.of(np.concatenate(events), frames[np.concatenate(rows)])
+        return TreeStats.of(np.concatenate(events), shard.frames()[np.concatenate(rows)])
 
     stats, topology = corpus.workers.reduce(of_shard, corpus.shards), Topology.chain(old.topology.hmms)
     if not len(stats.events):

@@ -46,7 +46,8 @@ def archived(entries: Iterable[tuple[str, Any]], write: Callable[[Writer, Any], 
     """As a stretch of a binary archive."""
     parts = []
     for key, value in entries:
-        write(out := Writer(), value)
+        out = Writer()
+        write(out, value)
         parts += [f"{key} ".encode(), out.content()]
     return b"".join(parts)
 
@@ -68,7 +69,8 @@ def write_in_parts(
     folder = path.parent if path.parent.name == SCRATCH else path.parent / SCRATCH
     growing, journal = folder / f"{path.name}.parts", folder / f"{path.name}.journal"
     folder.mkdir(parents=True, exist_ok=True)
-    size, notes, lines = 0, list[Any](), journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
+    lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []  # without a last one that is torn
+    size, notes = 0, list[Any]()
     for line in lines:
         size, more = json.loads(line)
         notes += more

@@ -16,7 +16,7 @@ from senone.errors import SenoneError, counted, some
 from senone.features.cmvn import cmvn_stats
 from senone.io.kaldi import Reader
 from senone.io.tables import Table
-from senone.io.text import read_keyed
+from senone.io.text import read_keyed, write_lines
 from senone.lang.vocabulary import Vocabulary
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers, pack
@@ -91,12 +91,7 @@ class Dataset:
         if 2 * unknown.total() > total or not total:
             raise SenoneError(f"most words of the transcripts are not in the lexicon: {common or 'there are none'}")
         if unknown:
-            log.warning(
-                "words that the lexicon lacks count as unknown (%d of %d): %s",
-                unknown.total(),
-                total,
-                common,
-            )
+            log.warning("words that the lexicon lacks count as unknown (%d of %d): %s", unknown.total(), total, common)
         return replace(self, items=items)
 
     def __reduce__(self) -> tuple[type, tuple]:
@@ -163,3 +158,11 @@ def sum_stats(utterances: Iterable[np.ndarray]) -> np.ndarray:
 
 def read_lengths(path: Path) -> dict[str, int]:
     return {key: int(length) for key, (_, length) in read_keyed(path).items()}
+
+
+def write_skipped(folder: Path, reasons: Mapping[str, str]) -> None:
+    write_lines(folder / "skipped", (f"{name} {reason}" for name, reason in reasons.items()))
+
+
+def read_skipped(folder: Path) -> dict[str, str]:
+    return {name: reason for name, (_, reason) in read_keyed(folder / "skipped").items()}

@@ -1,6 +1,6 @@
 """The stage from audio to stored features, with speed and volume perturbation."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,11 +14,11 @@ from senone.features.spectral import utterance_features
 from senone.io.audio import Audio
 from senone.io.kaldi import Reader, Writer
 from senone.io.tables import Table
-from senone.io.text import read_keyed, write_lines
+from senone.io.text import write_lines
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, pack
 from senone.training.checkpoints import archived, write_in_parts
-from senone.training.dataset import Dataset, read_lengths, seed_of
+from senone.training.dataset import Dataset, read_lengths, seed_of, write_skipped
 
 VOLUMES = 0.125, 2.0
 _UTTERANCES_PER_TASK = 16
@@ -74,7 +74,8 @@ def _extract(
         try:
             audio = utterance.audio()
             for version in (version for version in versions if version.applies_to(utterance.id)):
-                frames = version.frames(audio, name := version.name(utterance.id), options)
+                name = version.name(utterance.id)
+                frames = version.frames(audio, name, options)
                 stored = (Writer.compressed if compressed else Writer.array)(Writer(), frames).parts[1:]
                 done.append(Extracted(name, b"".join(stored), len(frames), audio.duration / version.speed))
         except UtteranceError as error:
@@ -89,7 +90,8 @@ def _tasks(utterances: Sequence[Utterance]) -> list[list[Utterance]]:
 def extract_features(
     utterances: Sequence[Utterance], options: FeatureOptions, workers: Workers, compressed: bool
 ) -> Iterator[Extracted]:
-    with progress("features", len(tasks := _tasks(utterances))) as advance:
+    tasks = _tasks(utterances)
+    with progress("features", len(tasks)) as advance:
         for results in workers.map(partial(_extract, options, [Perturbation()], compressed), tasks):
             yield from results
             advance(1)
@@ -123,11 +125,3 @@ def store_features(
 def stored_features(folder: Path, speakers: dict[str, str]) -> Dataset:
     features = Table.from_ark(folder / "feats.ark", Reader.matrix, skip=Reader.skip_array)
     return Dataset.of(features, speakers, read_lengths(folder / "utt2num_frames"))
-
-
-def write_skipped(folder: Path, reasons: Mapping[str, str]) -> None:
-    write_lines(folder / "skipped", (f"{name} {reason}" for name, reason in reasons.items()))
-
-
-def read_skipped(folder: Path) -> dict[str, str]:
-    return {name: reason for name, (_, reason) in read_keyed(folder / "skipped").items()}

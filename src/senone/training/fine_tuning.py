@@ -14,6 +14,7 @@ from senone.io.kaldi import read_object
 from senone.lang.new_words import Guesser
 from senone.nnet.files import NetworkModel
 from senone.recognize.layout import Layout, read_description
+from senone.recognize.online_setup import OnlineSetup
 from senone.recognize.parts import Parts
 from senone.runtime.workers import pack
 from senone.search.forced import AlignOptions, ForcedAligner
@@ -35,7 +36,8 @@ _UTTERANCES_PER_TASK = 16
 
 def source_model(folder: Path, out: Path, has_lexicon: bool) -> Parts:
     """The model to start from, once it is known to have all that fine-tuning needs."""
-    source = Parts(layout := Layout(folder), {})
+    layout = Layout(folder)
+    source = Parts(layout, {})
     if out.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(out.resolve()):
         raise SenoneError("would overlap the model that it starts from: name a folder beside that", out)
     if not source.file.is_network or not source.file.transitions.topology.has_loop_pdfs:
@@ -72,8 +74,12 @@ class TuningRun(Run):
         self._phones.write_lang(guesser, folder)
 
     @cached_property
+    def setup(self) -> OnlineSetup:
+        return self.source.layout.online_setup()
+
+    @cached_property
     def mfcc(self) -> FeatureOptions:  # type: ignore[override]
-        return self.source.layout.online_setup().features
+        return self.setup.features
 
     @cached_property
     def unknown_word_trained(self) -> bool:
@@ -83,7 +89,8 @@ class TuningRun(Run):
 class FineTuning:
     def __init__(self, run: TuningRun, options: TrainerOptions):
         self.run, self._scoring = run, run.source.scoring()
-        layout, options = run.source.layout, options.but(subsampling=self._scoring.stride)
+        self.subsampling = self._scoring.stride
+        layout, options = run.source.layout, options.but(subsampling=self.subsampling)
 
         def take_over(out: Path) -> None:
             copy_acoustic_model(layout, run.source.file, run.lang.phone_list("silence"), out)
@@ -93,7 +100,7 @@ class FineTuning:
         parts = [contents(layout.folder / name) for name in ("conf", "ivector", "align")]
         self.start = run.stage("start", take_over, digest(layout.model), digest(layout.am / "tree"), parts)
         stages = ChainStages(run, run.mfcc, varied_versions(run.sizes.hours, options.passes))
-        inputs = stages.inputs(layout.online_setup(), self.start)
+        inputs = stages.inputs(run.setup, self.start)
 
         def store_targets(out: Path) -> None:
             tasks = pack(run.data.items, lambda _: 1, _UTTERANCES_PER_TASK)
@@ -104,7 +111,8 @@ class FineTuning:
         self.network: Output = stages.network(model, self.start, inputs, self.targets, options)
 
     def _aligner(self, inputs: Inputs) -> PhonesOf[list[Item]]:
-        scoring, (tree, transitions) = self._scoring, read_hmms(self.start.folder)
+        scoring = self._scoring
+        tree, transitions = read_hmms(self.start.folder)
         aligner = ForcedAligner(self.run.lang.lexicon, tree, transitions, _ALIGNMENT)
 
         def align(items: list[Item]) -> Iterator[tuple[str, PhoneGraph]]:

@@ -61,22 +61,18 @@ class FrameClassifier:
         self._pdf_of = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes))
 
     def outputs(self, examples: Examples) -> dict[str, Tensor]:
-        (first, last), centre, (_, window, dim) = (
-            self._plan.inputs["input"],
-            examples.left_context,
-            examples.frames.shape,
-        )
+        first, last = self._plan.inputs["input"]
+        _, window, dim = examples.frames.shape
+        centre = examples.left_context
         fits = dim + examples.speakers.shape[1] == self._dim and -first <= centre < window - last
         if not fits or not 0 <= examples.labels.min() <= examples.labels.max() < len(self._members):
             raise SenoneError("the examples don't fit the network: their features, context or tree differ")
         frames = examples.frames[:, centre + first : centre + last + 1].transpose(1, 0, 2)
         if examples.speakers.size:
-            frames = np.concatenate(
-                [frames, np.broadcast_to(examples.speakers, (len(frames), *examples.speakers.shape))], axis=2
-            )
-        return {
-            name: value[0] for name, value in self.backend.run(self._plan, {"input": torch.from_numpy(frames)}).items()
-        }
+            speakers = np.broadcast_to(examples.speakers, (len(frames), *examples.speakers.shape))
+            frames = np.concatenate([frames, speakers], axis=2)
+        outputs = self.backend.run(self._plan, {"input": torch.from_numpy(frames)})
+        return {name: values[0] for name, values in outputs.items()}
 
     def _loss_of(self, logits: Tensor, labels: Tensor) -> Tensor:
         return _LabelLoss.apply(logits, self._members[labels], self._present[labels])
@@ -119,9 +115,8 @@ def train_pass(
         if noise:
             # Fresh random numbers for every example would take a tenth of the time.
             pool = pool if len(pool) else noise * rng.standard_normal(2 * some.frames.size, np.float32)
-            some = some._replace(
-                frames=some.frames + pool[rng.integers(len(pool) // 2) :][: some.frames.size].reshape(some.frames.shape)
-            )
+            drawn = pool[rng.integers(len(pool) // 2) :][: some.frames.size]
+            some = some._replace(frames=some.frames + drawn.reshape(some.frames.shape))
         for block in _blocks(some, minibatch):
             totals.merge(descent.step([block], Pace()))
     return totals
@@ -149,24 +144,20 @@ def best_blend(networks: list[Network], examples: Examples, workers: Workers) ->
         classifier = FrameClassifier(network)
         descent = Descent(classifier.backend.parameters, Separately({}), classifier.loss, workers)
         gradients, totals = descent.gradients(list(_blocks(examples, _BLOCK)))
-        layer_of, slopes = (
-            {name: i for i, name in enumerate(dict.fromkeys(name for name, _ in gradients))},
-            np.zeros(shape),
-        )
+        layer_of = {name: i for i, name in enumerate(dict.fromkeys(name for name, _ in gradients))}
+        slopes = np.zeros(shape)
         for (name, part), gradient in gradients.items():
-            slopes[:, layer_of[name]] += [
-                np.vdot(other.components[name].fields[part], gradient.numpy()) for other in networks
-            ]
+            values = (other.components[name].fields[part] for other in networks)
+            slopes[:, layer_of[name]] += [np.vdot(own, gradient.numpy()) for own in values]
         return -totals.per_frame()[0], slopes.ravel() / max(totals.frames, 1)
 
-    starts = [np.full(shape, 1 / len(networks))]
+    def misfit(weights: np.ndarray) -> float:
+        return -FrameClassifier(blend(networks, weights)).evaluate(examples, workers).objective
+
+    start = np.full(shape, 1 / len(networks))
     if len(networks) > 1:
-        starts.append(np.eye(len(networks))[-1].repeat(shape[1]).reshape(shape))
-        starts.sort(
-            key=lambda weights: -FrameClassifier(blend(networks, weights)).evaluate(examples, workers).objective
-        )
-    found = minimize(
-        cost, starts[0].ravel(), jac=True, method="L-BFGS-B", options={"maxfun": _LBFGS_STEPS, "ftol": 1e-4}
-    )
-    weights = found.x.reshape(shape) if np.isfinite(found.fun) else starts[0]
+        last_alone = np.eye(len(networks))[-1].repeat(shape[1]).reshape(shape)
+        start = min(start, last_alone, key=misfit)
+    found = minimize(cost, start.ravel(), jac=True, method="L-BFGS-B", options={"maxfun": _LBFGS_STEPS, "ftol": 1e-4})
+    weights = found.x.reshape(shape) if np.isfinite(found.fun) else start
     return blend(networks, weights), weights

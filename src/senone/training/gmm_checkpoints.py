@@ -31,7 +31,8 @@ class Course(NamedTuple):
 
 
 def _stored(write: Callable[[Writer], object]) -> np.ndarray:
-    write(out := Writer())
+    out = Writer()
+    write(out)
     return np.frombuffer(out.content(), np.uint8)
 
 
@@ -57,5 +58,6 @@ def resumed_course(checkpoint: Checkpoint, corpus: AlignedFrames) -> Course | No
     model = GmmModel(transitions, Mixtures(*(arrays[name] for name in _MIXTURES)), tree, front_end)
     corpus.use_alignment(notes["version"])
     corpus.load_frames(front_end, dict(zip(corpus.data.speakers(), arrays["transforms"], strict=False)))
-    (rng := np.random.default_rng()).bit_generator.state = notes["rng"]
+    rng = np.random.default_rng()
+    rng.bit_generator.state = notes["rng"]
     return Course(model, notes["iteration"], notes["first_gaussians"], rng, notes["failed"])

@@ -62,29 +62,22 @@ class GmmOptions(AlignSiOptions):
     power: float = Field(0.25, ge=0)
     """Gaussians are shared among pdfs in proportion to this power of their counts."""
 
+    def at_iteration(self, iteration: int) -> AlignSiOptions:
+        return self
+
 
 class MonoOptions(GmmOptions):
     num_iters: int = Field(40, ge=1)
     max_iter_inc: int = Field(30, ge=1)
-    realign_iters: Annotated[tuple[int, ...], Numbers] = (
-        *range(1, 11),
-        12,
-        14,
-        16,
-        18,
-        20,
-        23,
-        26,
-        29,
-        32,
-        35,
-        38,
-    )
+    realign_iters: Annotated[tuple[int, ...], Numbers] = (*range(1, 11), *range(12, 20, 2), *range(20, 39, 3))
     totgauss: int = Field(1000, ge=1)
     initial_beam: float = Field(6, gt=0)
     beam: float = Field(10, gt=0, validation_alias=AliasChoices("beam", "regular_beam"))
     cmvn_opts: Annotated[CmvnOptions, Words] = CmvnOptions()
     delta_opts: Annotated[DeltaOptions, Words] = DeltaOptions()
+
+    def at_iteration(self, iteration: int) -> AlignSiOptions:
+        return self.but(beam=self.initial_beam) if iteration == 1 else self
 
 
 class TreeOptions(GmmOptions):

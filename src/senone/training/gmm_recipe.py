@@ -10,8 +10,7 @@ from senone.io.files import copy
 from senone.lang.pronunciation_probs import Spoken, with_probabilities
 from senone.lattice.word_times import WordBoundaries
 from senone.training.alignments import read_phone_spans
-from senone.training.dataset import Dataset
-from senone.training.features import read_skipped
+from senone.training.dataset import Dataset, read_skipped
 from senone.training.gmm_options import AlignSiOptions, DeltasOptions, LdaMlltOptions, MonoOptions, SatOptions
 from senone.training.gmm_stages import Rung, align_si, extend_sat, train_deltas, train_lda_mllt, train_mono, train_sat
 from senone.training.run import Run
@@ -36,9 +35,10 @@ def gmm_ladder(run: Run) -> Ladder:
         return Rung(subset, run.lang, out, run.workers, resume=True)
 
     def climb(name: str, stage: Callable[..., None], source: Output, *settings: object, on: Dataset = data) -> Output:
-        return run.stage(
-            name, lambda out: stage(rung(out, on), source.folder, *settings), run.data_key, source, *settings
-        )
+        def fill(out: Path) -> None:
+            stage(rung(out, on), source.folder, *settings)
+
+        return run.stage(name, fill, run.data_key, source, *settings)
 
     # A flat start finds its way best through short utterances.
     short = data.first_frames(_MONO_FRAMES, order=lambda item: item.num_frames)
@@ -54,9 +54,8 @@ def gmm_ladder(run: Run) -> Ladder:
     brief = {"num_iters": 12, "max_iter_inc": 8, "realign_iters": (5, 10)}
     smaller = sizes.leaves * 4 // 5, sizes.gaussians * 2 // 3
     last = climb("tri1", train_deltas, last, *smaller, DeltasOptions.checked(brief))
-    rotated = LdaMlltOptions.checked(brief).but(
-        mllt_iters=(2, 4, 7), splice_opts=SpliceOptions(left_context=3, right_context=3)
-    )
+    splicing = SpliceOptions(left_context=3, right_context=3)
+    rotated = LdaMlltOptions.checked(brief).but(mllt_iters=(2, 4, 7), splice_opts=splicing)
     last = climb("tri2", train_lda_mllt, last, *smaller, rotated)
     adapted = SatOptions(num_iters=24, max_iter_inc=16, realign_iters=(7, 14, 20), fmllr_iters=(2, 5, 10))
     rest = data.where(lambda item: item.id not in held_out)
@@ -78,12 +77,8 @@ def lang_with_probabilities(run: Run, gmm: Output) -> Output:
                 (run.lang.words[w], tuple(boundaries.name(phones[i]) for i in span))
                 for w, span in zip(item.words, spans, strict=True)
             ]
-            gaps = zip(
-                [0, *(span.stop for span in spans)],
-                [*(span.start for span in spans), len(phones)],
-                strict=True,
-            )
-            yield said, [end < start for end, start in gaps]
+            ends, starts = [0, *(span.stop for span in spans)], [*(span.start for span in spans), len(phones)]
+            yield said, [end < start for end, start in zip(ends, starts, strict=True)]
 
     def build(out: Path) -> None:
         guesser = run.graph_guesser

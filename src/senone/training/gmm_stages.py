@@ -22,14 +22,13 @@ from senone.hmm.tree_building import build_tree, cluster_questions, monophone_tr
 from senone.io.files import copy
 from senone.io.job_files import mark_unfinished
 from senone.io.kaldi import write_array
-from senone.io.text import write_lines
 from senone.lang.symbols import check_phones_compatible
 from senone.runtime.progress import log, progress
 from senone.runtime.workers import Workers
 from senone.training.aligned_frames import AlignedFrames
 from senone.training.alignments import read_alignments, read_transforms, write_alignments
 from senone.training.checkpoints import Checkpoint
-from senone.training.dataset import Dataset
+from senone.training.dataset import Dataset, write_skipped
 from senone.training.flat_start import even_alignment
 from senone.training.gmm_checkpoints import Course, resumed_course, save_course
 from senone.training.gmm_options import (
@@ -51,7 +50,8 @@ class Rung:
 
     def __init__(self, data: Dataset, lang: Lang, out: Path, workers: Workers, num_jobs: int = 1, resume: bool = False):
         """`resume` says that any checkpoints in `out` are of this very stage."""
-        self.corpus, self.lang, self.out, self.num_jobs = AlignedFrames(data, out, workers, resume), lang, out, num_jobs
+        self.corpus = AlignedFrames(data, out, workers, resume)
+        self.lang, self.out, self.num_jobs = lang, out, num_jobs
         self._checkpoint, self._resumes = Checkpoint(self.corpus.scratch / "course.npz"), resume
         self.failed: dict[str, str] = {}
         self.summary = ""
@@ -104,14 +104,12 @@ class Rung:
         transitions = TransitionModel.build(old.transitions.topology, tree)
         pdfs = tree.pdfs(np.ascontiguousarray(stats.events[:, :-1]), np.ascontiguousarray(stats.events[:, -1:]))
 
-        corpus.realign(
-            lambda shard: {
-                item.id: convert(ids, old.transitions, transitions, tree) for item, _, ids in shard.aligned()
-            }
-        )
-        return GmmModel(
-            transitions, single_gaussians(sum_rows(stats.stats, pdfs[:, 0], tree.num_pdfs)), tree, front_end
-        )
+        def converted(shard: Shard) -> dict[str, np.ndarray]:
+            return {item.id: convert(ids, old.transitions, transitions, tree) for item, _, ids in shard.aligned()}
+
+        corpus.realign(converted)
+        mixtures = single_gaussians(sum_rows(stats.stats, pdfs[:, 0], tree.num_pdfs))
+        return GmmModel(transitions, mixtures, tree, front_end)
 
     def iterate(
         self,
@@ -124,15 +122,15 @@ class Rung:
         if course := resumed_course(self._checkpoint, self.corpus):
             log.info("  resuming at iteration %d", course.iteration)
         else:
-            course = Course(model := start(), 1, len(model.mixtures.weights), np.random.default_rng(0), self.failed)
+            model = start()
+            course = Course(model, 1, len(model.mixtures.weights), np.random.default_rng(0), self.failed)
         model, next_iteration, first, rng, self.failed = course
         with progress(self.out.name, options.num_iters - next_iteration) as advance:
             for iteration in range(next_iteration, options.num_iters):
                 if self._resumes and self._checkpoint.is_due:
                     save_course(self._checkpoint, Course(model, iteration, first, rng, self.failed), self.corpus)
                 if iteration in options.realign_iters:
-                    narrow = isinstance(options, MonoOptions) and iteration == 1
-                    self.align(model, options.but(beam=options.initial_beam) if narrow else options)  # type: ignore[attr-defined]
+                    self.align(model, options.at_iteration(iteration))
                 model = self.update(before_update(iteration, model))
                 if iteration < options.num_iters - 1:
                     growth = ((gaussians or first) - first) * min(iteration, options.max_iter_inc)
@@ -158,17 +156,12 @@ class Rung:
         uses = sum(np.bincount(shard.alignment(), minlength=model.transitions.num_ids + 1) for shard in corpus.shards)
         counts = np.bincount(model.transitions.pdf[1:], np.asarray(uses)[1:])
         write_array(self.out / "final.occs", counts.astype(np.float32))
-        write_lines(self.out / "skipped", (f"{name} {reason}" for name, reason in self.failed.items()))
+        write_skipped(self.out, self.failed)
         write_alignments(self.out, corpus.data.ids_by_speaker(), alignments, corpus.transforms, self.num_jobs)
 
 
 def tree_for(
-    stats: TreeStats,
-    lang: Lang,
-    topology: Topology,
-    centre: int,
-    leaves: int,
-    merge_below: float | None = None,
+    stats: TreeStats, lang: Lang, topology: Topology, centre: int, leaves: int, merge_below: float | None = None
 ) -> Tree:
     questions = cluster_questions(stats, centre, lang.phone_sets("sets"))
     questions += map(frozenset, lang.phone_sets("extra_questions"))
@@ -230,7 +223,8 @@ def train_lda_mllt(rung: Rung, source: Path, leaves: int, gaussians: int, option
         if iteration not in options.mllt_iters:
             return model
         matrix = corpus.mllt(model, rung.speech_weights(model), every)
-        corpus.load_frames(front_end := replace(splicing, matrix=matrix @ model.front_end.matrix))
+        front_end = replace(splicing, matrix=matrix @ model.front_end.matrix)
+        corpus.load_frames(front_end)
         mixtures = replace(model.mixtures, means=model.mixtures.means @ matrix.T)
         return replace(model, mixtures=mixtures, front_end=front_end)
 

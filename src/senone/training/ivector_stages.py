@@ -102,15 +102,12 @@ def train_ubm(data: Dataset, source: UbmInput, gaussians: int, options: UbmOptio
         return _ubm_stats(ubm, frames_of(shard))
 
     rng = np.random.default_rng(0)
-    sample = np.concatenate(
-        list(workers.map(frames_of, data.first_frames(options.num_frames * options.subsample).shards()))
-    )
+    some = data.first_frames(options.num_frames * options.subsample)
+    sample = np.concatenate(list(workers.map(frames_of, some.shards())))
     blocks = np.array_split(sample, 1 + len(sample) // _BLOCK)
     count = int(np.clip(gaussians * options.initial_gauss_proportion, 1, len(sample)))
-    means, variances = (
-        rng.choice(sample, count, replace=False).astype(float),
-        sample.var(axis=0, dtype=float) + 1e-6,
-    )
+    means = rng.choice(sample, count, replace=False).astype(float)
+    variances = sample.var(axis=0, dtype=float) + 1e-6
     ubm = Mixtures(np.array([0, count]), np.full(count, 1 / count), means, np.tile(variances, (count, 1)))
     with progress("UBM", options.num_iters_init + options.num_iters) as advance:
         for iteration in range(1, options.num_iters_init + 1):
@@ -143,7 +140,8 @@ def train_extractor(
     files = [scratch.absolute() / SCRATCH / f"sums.{number}.npz" for number in range(len(shards))]
 
     def sum_up(task: tuple[Dataset, Path]) -> _Scatter:
-        (shard, path), scatter = task, np.zeros(model.extractor.precisions.shape)
+        shard, path = task
+        scatter = np.zeros(model.extractor.precisions.shape)
         counts = np.zeros((len(shard.items), len(ubm.weights)), np.float32)
         sums = np.zeros((*counts.shape, ubm.dim), np.float32)
         for row, raw in enumerate(shard.utterances()):

@@ -41,18 +41,16 @@ def claimed(out: Path, overwrite: bool) -> Iterator[None]:
         check_free(out, overwrite)
         if not read_description(out):
             _describe(out, {"complete": False})
-        (work := out / WORK).mkdir(exist_ok=True)
+        work = out / WORK
+        work.mkdir(exist_ok=True)
         yield
         if not any(work.iterdir()):
             work.rmdir()
 
 
 def _describe(out: Path, description: dict[str, Any]) -> None:
-    write_bytes(
-        out / DESCRIPTION,
-        json.dumps({"format": FORMAT, "senone": __version__} | description, indent=2).encode() + b"\n",
-        durable=True,
-    )
+    text = json.dumps({"format": FORMAT, "senone": __version__} | description, indent=2)
+    write_bytes(out / DESCRIPTION, f"{text}\n".encode(), durable=True)
 
 
 def publish(model: Path, out: Path, description: dict[str, Any], kept: tuple[str, ...] = ()) -> None:
@@ -61,8 +59,8 @@ def publish(model: Path, out: Path, description: dict[str, Any], kept: tuple[str
     Of the files that `model` lacks, only those go that senone put there, and whose names start with none of `kept`.
     """
     old = read_description(out).get("files", {})
-    files = {name: digests for name, digests in old.items() if name.startswith(kept)}
-    files |= (new := {name: [value] for name, value in contents(model).items()})
+    new = {name: [value] for name, value in contents(model).items()}
+    files = {name: digests for name, digests in old.items() if name.startswith(kept)} | new
     either = {name: list(dict.fromkeys(old.get(name, []) + files.get(name, []))) for name in old | files}
     _describe(out, {"complete": False} | description | {"files": either})
     for name in old.keys() - files.keys():

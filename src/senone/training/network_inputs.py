@@ -40,14 +40,15 @@ def _ivectors(model: IvectorModel, runs: list[Dataset]) -> list[tuple[str, np.nd
 
 def extract_ivectors(data: Dataset, model: IvectorModel, workers: Workers) -> Iterator[tuple[str, np.ndarray]]:
     """Each utterance's online i-vectors. A speaker's state carries on."""
-    with progress("i-vectors", len(tasks := _speaker_runs(data, None))) as advance:
+    tasks = _speaker_runs(data, None)
+    with progress("i-vectors", len(tasks)) as advance:
         for done in workers.map(partial(_ivectors, model), tasks):
             yield from done
             advance(1)
 
 
 def store_inputs(data: Dataset, setup: OnlineSetup, out: Path, workers: Workers) -> None:
-    """Features after any online CMVN, and any i-vectors. Short pseudo-speakers teach it to do with little history."""
+    """Features after any online CMVN, and any i-vectors. Short pseudo-speakers teach a network to need little past."""
     tasks, settings = _speaker_runs(data, _PSEUDO_SPEAKER_UTTERANCES), setup.cmvn
 
     def normalised(runs: list[Dataset]) -> Iterator[tuple[str, np.ndarray]]:
@@ -56,7 +57,8 @@ def store_inputs(data: Dataset, setup: OnlineSetup, out: Path, workers: Workers)
             for item in run.items:
                 frames = run.features[item.id]
                 if settings:
-                    frames = (cmvn := OnlineCmvn(*settings, speaker)).push(frames)
+                    cmvn = OnlineCmvn(*settings, speaker)
+                    frames = cmvn.push(frames)
                     speaker = cmvn.speaker_stats
                 yield item.id, frames
 

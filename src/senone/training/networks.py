@@ -30,9 +30,8 @@ class Blueprint:
         if dims.keys() - {SIDE_INPUT} != {"input"} or "output" not in network.nodes:
             raise SenoneError(f"needs the layers named input and output, and no other input than {SIDE_INPUT}", path)
         if not _FEWEST_BINS <= dims["input"] <= _MOST_BINS:
-            raise SenoneError(
-                f"its input must have from {_FEWEST_BINS} to {_MOST_BINS} MFCCs, not {dims['input']}", path
-            )
+            allowed = f"from {_FEWEST_BINS} to {_MOST_BINS}"
+            raise SenoneError(f"its input must have {allowed} MFCCs, not {dims['input']}", path)
         try:
             make_plan(lower(network, training=True))
         except SenoneError as error:
@@ -83,7 +82,7 @@ def cnn_tdnnf(ivector_dim: int, width: int, layers: int) -> Blueprint:
     ]
     beside = " input=Append(0, ReplaceIndex(ivector, t, 0))" if ivector_dim else ""
     lines = [
-        *[f"input dim={ivector_dim} name=ivector"] * bool(ivector_dim),
+        *([f"input dim={ivector_dim} name=ivector"] if ivector_dim else []),
         "input dim=40 name=input",
         "idct-layer name=idct input=input",
         "batchnorm-component name=spectrum",

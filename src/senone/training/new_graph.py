@@ -61,8 +61,10 @@ def with_new_graph(
     layout = Layout(model, unfinished=mendable)
     _check_model(layout, sources.lexicon is not None, bool(grammars))
     in_place = _check_out(layout, out, overwrite)
-    (tree, transitions), file = read_hmms(layout.am), NetworkFile(layout.model)
-    text, said = Text.read(sources.lm_text) if sources.lm_text else None, Counter[str]()
+    tree, transitions = read_hmms(layout.am)
+    file = NetworkFile(layout.model)
+    text = Text.read(sources.lm_text) if sources.lm_text else None
+    said = Counter[str]()
     if text and not strict_lexicon:
         said = text.counts()
     elif sources.phrases and not strict_lexicon:
@@ -96,7 +98,8 @@ def _new_lang(
     """With the guesses that it took to have the words of `said`."""
     if lexicon is None:
         check_phones_compatible(layout.phones or layout.lang / "phones.txt", layout.lang / "phones.txt")
-        if not missing_words((own := Lang(layout.lang)).vocabulary, said)[0]:
+        own = Lang(layout.lang)
+        if not missing_words(own.vocabulary, said)[0]:
             copy(own.unpacked.folder, folder)
             (folder / "G.fst").unlink(missing_ok=True)  # where Kaldi keeps the grammar that is being replaced
             return Lang(folder), ()
@@ -133,8 +136,9 @@ def _check_out(layout: Layout, out: Path, overwrite: bool) -> bool:
         trained = any((out / WORK).glob("[!.]*")) or (description.get("files") and "graph" not in description)
         if trained or (theirs.exists() and digest(theirs) != digest(layout.model)):
             raise SenoneError(f"holds another model: {OR_OVERWRITE}", out)
-    for stale in (out / name for name in _RESCORING if (out / name).exists()):
-        raise SenoneError("would not fit the new graph, but Vosk would use it: move it away", stale)
+    for name in _RESCORING:
+        if (out / name).exists():
+            raise SenoneError("would not fit the new graph, but Vosk would use it: move it away", out / name)
     return source == target
 
 
@@ -152,6 +156,10 @@ def _grammar(layout: Layout, sources: GraphSources, text: Text | None, lang: Lan
     grammar = renumbered(read_grammar(old / "G.fst", old_words), old_words, vocabulary)
     heard = {vocabulary.unknown, *np.unique(grammar.arcs["olabel"]).tolist()}
     if unheard := [word for word, label in lang.words.ids.items() if label not in heard and word not in old_words.ids]:
-        message = "%d new words are not in the language model, so can be aligned but not recognised: %s. "
-        log.warning(message + "To add them, give --lm or --lm-text too", len(unheard), some(unheard))
+        log.warning(
+            "%d new words are not in the language model, so can be aligned but not recognised: %s. "
+            "To add them, give --lm or --lm-text too",
+            len(unheard),
+            some(unheard),
+        )
     return grammar

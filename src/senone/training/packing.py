@@ -50,9 +50,8 @@ class PackOptions(NamedTuple):
 def pack(model: Path, lm_text: Path, out: Path, options: PackOptions, overwrite: bool = False) -> None:
     """Write `model` to `out` with a new language model and its words in lower case."""
     layout, description = Layout(model), read_description(model)
-    if not (
-        layout.aligner and description.get("recipe", "").startswith("chain") and (layout.lang / WITH_PAUSES).exists()
-    ):
+    is_chain = description.get("recipe", "").startswith("chain")
+    if not (layout.aligner and is_chain and (layout.lang / WITH_PAUSES).exists()):
         raise SenoneError("is not a chain model that senone trained", model)
     check_free(out, overwrite)
     text = Text.read(lm_text)
@@ -63,7 +62,8 @@ def pack(model: Path, lm_text: Path, out: Path, options: PackOptions, overwrite:
         words = packed.lm_words(lang)
         building = Building(ModelWords.none(), words[2:], options.order, options.max_ngrams)
         ngrams, _ = building.build([text], Workers())
-        NgramTrie.of(ngrams).write(stored := Writer())
+        stored = Writer()
+        NgramTrie.of(ngrams).write(stored)
         write_bytes(draft / packed.LM, lzma.compress(stored.content()))
         facts = {name: description[name] for name in ("recipe", "options", "hours")}
         with claimed(out, overwrite):
@@ -115,9 +115,8 @@ def _pack_lang(trained: Lang, text: Text, least_count: int, folder: Path) -> Lan
         counts.update(dict.fromkeys(plain_words(token), count))
     entries = [entry._replace(word=entry.word.lower()) for entry in trained.entries()]
     unknown = trained.words[trained.vocabulary.unknown].lower()
-    lexicon = _imitating(
-        [e for e in entries if e.word != unknown], next(e for e in entries if e.word == unknown), counts
-    )
+    spelled = [entry for entry in entries if entry.word != unknown]
+    lexicon = _imitating(spelled, next(entry for entry in entries if entry.word == unknown), counts)
 
     frequent = (word for word, count in counts.items() if count >= least_count and lexicon.g2p.can_read(word))
     words = sorted({*(entry.word for entry in entries), *frequent})

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,13 +12,13 @@ from senone.errors import SenoneError, require_extra, some
 from senone.io.files import StrPath, copy, read_bytes, write_bytes
 from senone.nnet.devices import chosen_device
 from senone.options import flag, write_config
-from senone.recognize.corpus_check import training_corpus
 from senone.recognize.layout import SCORING_CONFIG
 from senone.recognize.model import Model, load
 from senone.runtime.progress import log, report_to_stderr
 from senone.runtime.workers import local_workers
 from senone.training.chain_options import ChainOptions, TrainerOptions
 from senone.training.chain_recipe import SUBSAMPLING, THREE_SPEEDS, ChainRecipe, varied_versions
+from senone.training.corpus_check import training_corpus
 from senone.training.fine_tuning import FineTuning, TuningRun, source_model
 from senone.training.gmm_recipe import Ladder, copy_gmm, gmm_ladder, lang_with_probabilities
 from senone.training.history import History
@@ -52,10 +51,10 @@ class TrainOptions(ChainOptions):
         """The names of the options that bear on this run."""
         if self.recipe in ("gmm", "tanh"):
             return {"epochs", "width"} if self.recipe == "tanh" else set()
-        natural = {"initial_effective_lrate", "final_effective_lrate"}
-        idle = (
-            {"learning_rate", "adam_learning_rate", "weight_decay"} if self.optimiser == "natural-gradient" else natural
-        )
+        if self.optimiser == "natural-gradient":
+            idle = {"learning_rate", "adam_learning_rate", "weight_decay"}
+        else:
+            idle = {"initial_effective_lrate", "final_effective_lrate"}
         idle |= {"learning_rate"} if self.optimiser == "adamw" else set()
         idle |= {"width"} if self.xconfig or fine_tuning else set()
         idle |= {"xconfig"} if self.recipe == "chain-lstm" or fine_tuning else set()
@@ -73,6 +72,8 @@ class _Draft(NamedTuple):
     decoding: dict[str, Any]
     graph: Output
     parts: tuple[Output, ...] = ()
+    before_tuning: Callable[[Path], None] = lambda model: None
+    """Is given a model that can be loaded."""
     after_tuning: Callable[[Path], None] = lambda model: None
 
 
@@ -81,7 +82,8 @@ def _gmm(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Draf
         return lambda model: copy_gmm(run, stage, model / "am", model / "conf")
 
     graph, decoding = run.graph(lang, ladder.final, self_loop_scale=0.1), {"acoustic_scale": 0.06, "beam": 12}
-    return _Draft(placing(ladder.without_held_out), decoding, graph, (ladder.without_held_out,), placing(ladder.final))
+    tuned_on = ladder.without_held_out
+    return _Draft(placing(tuned_on), decoding, graph, (tuned_on,), after_tuning=placing(ladder.final))
 
 
 def _tanh(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Draft:
@@ -93,9 +95,9 @@ def _tanh(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Dra
         copy_gmm(run, gmm, model / "align", model / "conf")
         for name in ("tree", "final.mat", "splice_opts", "cmvn_opts"):
             copy(network / name, model / "am" / name)
-        keep_best_checkpoint(network, model, run)
 
-    return _Draft(assemble, {"acoustic_scale": 0.08, "beam": 13}, run.graph(lang, gmm, self_loop_scale=0.1), (network,))
+    graph, decoding = run.graph(lang, gmm, self_loop_scale=0.1), {"acoustic_scale": 0.08, "beam": 13}
+    return _Draft(assemble, decoding, graph, (network,), lambda model: keep_best_checkpoint(network, model, run))
 
 
 def _chain(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Draft:
@@ -123,7 +125,7 @@ def _chain(run: Run, ladder: Ladder, lang: Output, options: TrainOptions) -> _Dr
 
 def _fine_tuned(run: TuningRun, options: TrainOptions) -> _Draft:
     tuning = FineTuning(run, options.trainer(run.sizes.fine_tuning_epochs))
-    decoding = {"acoustic_scale": 1.0, "frame_subsampling_factor": run.source.scoring().stride}
+    decoding = {"acoustic_scale": 1.0, "frame_subsampling_factor": tuning.subsampling}
     graph = run.graph(run.graph_lang, tuning.start, self_loop_scale=1)
     return _Draft(tuning.assemble, decoding, graph, (tuning.network, tuning.start))
 
@@ -137,19 +139,19 @@ def _stages(run: Run, options: TrainOptions) -> Output:
     if isinstance(run, TuningRun):
         gmm, lang, draft = None, run.graph_lang, _fine_tuned(run, options)
     else:
-        gmm = (ladder := gmm_ladder(run)).final
+        ladder = gmm_ladder(run)
+        gmm = ladder.final
         lang = lang_with_probabilities(run, gmm)
         draft = _RECIPES[options.recipe](run, ladder, lang, options)
-    settings = (
-        DECODING | draft.decoding | {"endpoint.silence_phones": ":".join(map(str, run.lang.phone_list("silence")))}
-    )
+    silence = ":".join(map(str, run.lang.phone_list("silence")))
+    settings = DECODING | draft.decoding | {"endpoint.silence_phones": silence}
 
     def build(model: Path) -> None:
         copy(draft.graph.folder, model / "graph")
         copy(lang.folder, model / "lang")
-        write_config(model / "conf" / "model.conf", settings)
         draft.assemble(model)
-        write_config(model / "conf" / "model.conf", settings)  # over that of a model that it started from
+        write_config(model / "conf" / "model.conf", settings)  # over that of any model that it started from
+        draft.before_tuning(model)
         (scale, penalty), errors = choose_weights(model, run.held_out, run.workers)
         write_config(model / "conf" / "model.conf", settings | {"acoustic_scale": scale})
         write_config(model / SCORING_CONFIG, {"insertion_penalty": penalty})
@@ -158,9 +160,8 @@ def _stages(run: Run, options: TrainOptions) -> Output:
         write_bytes(model / "held_out.txt", f"{errors.line()}\n".encode())
 
     held_out = [utterance.id for utterance in run.held_out]
-    return run.stage(
-        "model", build, options.recipe, gmm, lang, draft.graph, *draft.parts, run.data_key, settings, held_out
-    )
+    parts = gmm, lang, draft.graph, *draft.parts
+    return run.stage("model", build, options.recipe, *parts, run.data_key, settings, held_out)
 
 
 def _checked(options: dict[str, Any], fine_tuning: bool) -> TrainOptions:
@@ -169,7 +170,7 @@ def _checked(options: dict[str, Any], fine_tuning: bool) -> TrainOptions:
     if fine_tuning and chosen.recipe != "chain":
         raise SenoneError("--from keeps the network that it is given, so it takes no other --recipe")
     if idle := sorted(chosen.model_dump(exclude_defaults=True).keys() - chosen.uses(fine_tuning) - {"recipe"}):
-        beside = " with these options" * chosen.recipe.startswith("chain")
+        beside = " with these options" if chosen.recipe.startswith("chain") else ""
         raise SenoneError(f"the {chosen.recipe} recipe has no use for {some(map(flag, idle))}{beside}")
     if chosen.recipe != "gmm":
         require_extra("train", f"the {chosen.recipe} recipe", "torch")
@@ -181,12 +182,11 @@ def _checked(options: dict[str, Any], fine_tuning: bool) -> TrainOptions:
 
 
 def _report(run: Run, model: Path, options: TrainOptions) -> Report:
+    errors = read_bytes(model / "held_out.txt").decode().removeprefix("%WER")
     facts = {
-        "Recipe": options.recipe + " (fine-tuned)" * isinstance(run, TuningRun),
+        "Recipe": f"{options.recipe} (fine-tuned)" if isinstance(run, TuningRun) else options.recipe,
         "Speech": f"{run.sizes.hours:.2f} hours, {len(run.data.items)} utterances, {len(run.data.speakers())} speakers",
-        f"WER on {len(run.held_out)} held-out utterances": read_bytes(model / "held_out.txt")
-        .decode()
-        .removeprefix("%WER"),
+        f"WER on {len(run.held_out)} held-out utterances": errors,
     }
     history = History.read(run.workspace.folder / "network") if options.recipe.startswith("chain") else None
     return Report(f"Training of {model.resolve().name}", facts, history, run.workspace.seconds, run.skipped)
@@ -224,16 +224,17 @@ def train(
     if is_assistant():
         assist(jobs)
         return load(folder)
-    kind = partial(TuningRun, source=source_model(Path(from_model), folder, bool(lexicon))) if from_model else Run
-    sources = [Path(path) if path else None for path in (lexicon, lm, lm_text)]
+    source = source_model(Path(from_model), folder, bool(lexicon)) if from_model else None
+    words, arpa, text = (Path(path) if path else None for path in (lexicon, lm, lm_text))
     with ExitStack() as stack:
         stack.enter_context(report_to_stderr() if progress else nullcontext())
         with local_workers(jobs) as workers:
-            transcribed = training_corpus(Path(corpus), sources[0], channel, workers)
+            transcribed = training_corpus(Path(corpus), words, channel, workers)
         stack.enter_context(claimed(folder, overwrite))
         workers = stack.enter_context(placed_workers(jobs, scheduler, cmd, folder))
         workers = stack.enter_context(leading(workers))
-        run = kind(transcribed, *sources, Workspace(folder / WORK), workers, strict_lexicon)  # type: ignore[call-arg, arg-type]
+        inputs = transcribed, words, arpa, text, Workspace(folder / WORK), workers, strict_lexicon
+        run = TuningRun(*inputs, source=source) if source else Run(*inputs)
         model = _stages(run, chosen)
         given = chosen.model_dump(mode="json", include=chosen.uses(bool(from_model)) - {"xconfig"})
         facts = {"recipe": chosen.recipe, "options": given, "hours": round(run.sizes.hours, 3)}

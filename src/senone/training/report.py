@@ -75,10 +75,11 @@ class Report:
         return {name: str(value) for name, value in facts.items()}
 
     def text(self) -> str:
-        rows = (
-            [Iteration._fields, *([f"{x:.4g}" for x in row] for row in self.history.iterations)] if self.history else []
-        )
-        return "\n".join([*(f"# {name}: {value}" for name, value in self._summary().items()), *map("\t".join, rows)])
+        lines = [f"# {name}: {value}" for name, value in self._summary().items()]
+        if self.history:
+            lines.append("\t".join(Iteration._fields))
+            lines += ("\t".join(f"{value:.4g}" for value in row) for row in self.history.iterations)
+        return "\n".join(lines)
 
     def html(self) -> str:
         longest = max([1, *self.seconds.values()])
@@ -87,12 +88,12 @@ class Report:
             for name, seconds in self.seconds.items()
         ]
         listed = [tuple(map(escape, pair)) for pair in islice(self.skipped.items(), _MOST_LISTED)]
+        if len(self.skipped) > len(listed):
+            listed.append(("…", ""))
         sections = {
             "Network": _curves(self.history.iterations) if self.history and self.history.iterations else "",
             f"Time by stage: {clock(sum(self.seconds.values()))} in all": _table(times),
-            f"Skipped utterances: {len(self.skipped)}": _table(
-                listed + [("…", "")] * (len(self.skipped) > len(listed))
-            ),
+            f"Skipped utterances: {len(self.skipped)}": _table(listed),
         }
         return (
             '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
@@ -111,9 +112,8 @@ class Report:
             if server:
                 self._send(address, subject, server)
             else:
-                subprocess.run(
-                    ["mail", "-s", subject, address], input=self.text().encode(), check=True, timeout=_MAIL_SECONDS
-                )
+                command = ["mail", "-s", subject, address]
+                subprocess.run(command, input=self.text().encode(), check=True, timeout=_MAIL_SECONDS)
         except (OSError, OverflowError, subprocess.SubprocessError) as error:
             log.warning("the report could not be mailed through %s: %s", server or "`mail`", error)
 

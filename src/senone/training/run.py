@@ -28,8 +28,8 @@ from senone.lang.new_words import Guesser, report_guesses
 from senone.lang.ngram import NgramModel
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers, pack
-from senone.training.dataset import Dataset, seed_of
-from senone.training.features import read_skipped, store_features, stored_features
+from senone.training.dataset import Dataset, read_skipped, seed_of
+from senone.training.features import store_features, stored_features
 from senone.training.sizes import Sizes
 from senone.training.workspace import Output, Workspace, hash_of
 
@@ -148,12 +148,11 @@ class Run:
     @cached_property
     def features(self) -> Output:
         utterances = self.corpus.utterances
-        return self.stage(
-            "features",
-            lambda out: store_features(utterances, out, self.mfcc, self.workers),
-            self.audio_key,
-            self.mfcc,
-        )
+
+        def store(out: Path) -> None:
+            store_features(utterances, out, self.mfcc, self.workers)
+
+        return self.stage("features", store, self.audio_key, self.mfcc)
 
     @cached_property
     def data(self) -> Dataset:
@@ -161,11 +160,10 @@ class Run:
         seconds = data.num_frames * self.mfcc.frame_seconds
         if seconds < FEWEST_SECONDS or len(data.items) < FEWEST_UTTERANCES:
             faults = [f"{name}: {reason}" for name, reason in self.skipped.items()]
+            needed = f"{FEWEST_SECONDS} s of speech in {FEWEST_UTTERANCES} utterances"
+            found = f"{seconds:.0f} s in {len(data.items)}" + (f"; skipped {some(faults, 3)}" if faults else "")
             raise SenoneError(
-                f"training needs at least {FEWEST_SECONDS} s of speech in {FEWEST_UTTERANCES} utterances (and "
-                "half an hour "
-                f"for a useful model), but there are {seconds:.0f} s in {len(data.items)}"
-                + (f"; skipped {some(faults, 3)}" if faults else "")
+                f"training needs at least {needed} (and half an hour for a useful model), but there are {found}"
             )
         return data.with_words(self.texts, self.lang.vocabulary).with_cmvn(self.workers)
 

@@ -110,10 +110,8 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
         source.add_speaker_vectors(options.spk_vecs_dir)
     count = options.num_utts_subset if held_out else num_held_out(len(items), options)
     names = set(held_out) & {item.id for item in items} or {item.id for item in items[:count]}
-    valid, train = (
-        [item for item in items if item.id in names],
-        [item for item in items if item.id not in names],
-    )
+    valid = [item for item in items if item.id in names]
+    train = [item for item in items if item.id not in names]
     if not train:
         raise SenoneError("training needs at least 2 aligned utterances")
     copy(source.tree, folder / "tree")  # which says what the labels mean
@@ -125,12 +123,9 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
         pools = [rng.permutation(source.frames_of(subset)) for subset in (valid, train[:count])]
         for name, pool in zip(("valid", "train"), pools, strict=True):
             source.write(folder / f"{name}_diagnostic.egs", pool[: options.num_frames_diagnostic])
-        combine = np.concatenate(
-            [
-                pools[0][::-1][: options.num_valid_frames_combine],
-                pools[1][::-1][: options.num_train_frames_combine],
-            ]
-        )
+        from_valid = pools[0][::-1][: options.num_valid_frames_combine]
+        from_train = pools[1][::-1][: options.num_train_frames_combine]
+        combine = np.concatenate([from_valid, from_train])
         if not len(combine):
             raise SenoneError("--num-valid-frames-combine and --num-train-frames-combine can't both be 0")
         source.write(folder / "combine.egs", combine)
@@ -142,15 +137,9 @@ def get_egs(source: LabelledFrames, out: Path, options: EgsOptions, held_out: Co
         raise SenoneError(f"{len(frames)} frames can't be shared among {jobs} jobs")
     iterations = max(1, round(len(frames) / (options.samples_per_iter * jobs)))
     paths = [folder / f"egs.{job + 1}.{iteration}.ark" for job in range(jobs) for iteration in range(iterations)]
-    list(
-        source.workers.map(
-            lambda pair: source.write(*pair), zip(paths, np.array_split(frames, len(paths)), strict=True)
-        )
-    )
-    for name, value in (
-        ("num_jobs_nnet", jobs),
-        ("iters_per_epoch", iterations),
-        ("samples_per_iter", len(frames) // len(paths)),
-    ):
+    archives = zip(paths, np.array_split(frames, len(paths)), strict=True)
+    list(source.workers.map(lambda archive: source.write(*archive), archives))
+    sizes = {"num_jobs_nnet": jobs, "iters_per_epoch": iterations, "samples_per_iter": len(frames) // len(paths)}
+    for name, value in sizes.items():
         write_lines(folder / name, [str(value)])
     return paths

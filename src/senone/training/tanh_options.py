@@ -85,14 +85,12 @@ class TanhOptions(Options):
     get_egs_stage: int = 0
 
     def for_lda(self) -> LdaOptions:
-        return LdaOptions.among(
-            dict(self) | {"rand_prune": self.randprune} | self.lda_opts.model_dump(exclude_unset=True)
-        )
+        stated = self.lda_opts.model_dump(exclude_unset=True)
+        return LdaOptions.among(dict(self) | {"rand_prune": self.randprune} | stated)
 
     def for_egs(self) -> EgsOptions:
-        return EgsOptions.among(
-            dict(self) | {"stage": self.get_egs_stage} | self.egs_opts.model_dump(exclude_unset=True)
-        )
+        stated = self.egs_opts.model_dump(exclude_unset=True)
+        return EgsOptions.among(dict(self) | {"stage": self.get_egs_stage} | stated)
 
     @model_validator(mode="after")
     def _check_schedule(self) -> Self:

@@ -54,12 +54,8 @@ def keep_best_checkpoint(network: Output, model: Path, run: Run) -> None:
     best = min(errors, key=lambda name: errors[name].total)
     # Two systems on the same words differ by about the square root of one's errors by chance.
     if errors["final"].total - errors[best].total > _SIGMAS * errors[best].total ** 0.5:
-        log.warning(
-            "using iteration %s, with held-out %s, as the final network has %s",
-            best,
-            errors[best].line(),
-            errors["final"].line(),
-        )
+        lines = errors[best].line(), errors["final"].line()
+        log.warning("using iteration %s, with held-out %s, as the final network has %s", best, *lines)
     else:
         best = "final"
     copy(network / f"{best}.mdl", model / "am" / "final.mdl")

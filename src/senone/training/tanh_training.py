@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from senone.training.descent import Totals
 from senone.training.frame_classifier import FrameClassifier, average_slopes, best_blend, train_pass
 from senone.training.tanh_inputs import LabelledFrames, get_egs, get_lda
 from senone.training.tanh_options import InputOptions, TanhOptions
+from senone.training.tanh_schedule import Schedule
 from senone.training.workspace import hash_of
 
 PRIOR_FLOOR = 5e-6
@@ -38,44 +39,6 @@ PRIOR_FLOOR = 5e-6
 
 _LDA, _EXAMPLES, _NETWORK, _TRANSITIONS = -4, -3, -2, -1
 _KEEP_EVERY = 10
-
-
-@dataclass(frozen=True)
-class Schedule:
-    options: TanhOptions
-    per_epoch: int
-
-    @property
-    def total(self) -> int:
-        return (self.options.num_epochs + self.options.num_epochs_extra) * self.per_epoch
-
-    @property
-    def _layers_to_add(self) -> int:
-        return self.options.num_hidden_layers - self.options.initial_num_hidden_layers
-
-    def adds_layer(self, iteration: int) -> bool:
-        period = self.options.add_layers_period
-        return 0 < iteration <= self._layers_to_add * period and (iteration - 1) % period == 0
-
-    @property
-    def mix_up(self) -> int:
-        """Halfway between the last new layer and the end, and in any case before the end."""
-        return min((self.total + (self._layers_to_add + 1) * self.options.add_layers_period) // 2, self.total - 1)
-
-    @property
-    def combined(self) -> range:
-        """The models for the final combination: the last few after mixing up and adding layers, and at least one."""
-        count = min(self.options.num_iters_final, self.options.num_epochs_extra * self.per_epoch)
-        last_change = max([self.mix_up, *filter(self.adds_layer, range(self.total))])
-        return range(min(max(self.total - count, last_change) + 1, self.total), self.total + 1)
-
-    def rate(self, iteration: int) -> float:
-        first, last, falling = (
-            self.options.initial_learning_rate,
-            self.options.final_learning_rate,
-            self.options.num_epochs * self.per_epoch,
-        )
-        return last if iteration >= falling else first * (last / first) ** (iteration / falling)
 
 
 class _Journal:
@@ -89,10 +52,8 @@ class _Journal:
                 self.stage, self.made = stored["stage"], stored["made"]
 
     def reached(self, stage: int, *made: Path) -> None:
-        self.stage, self.made = (
-            stage,
-            [*self.made, *(path.relative_to(self._path.parent).as_posix() for path in made)],
-        )
+        self.stage = stage
+        self.made += (path.relative_to(self._path.parent).as_posix() for path in made)
         write_bytes(self._path, json.dumps({"key": self._key, "stage": stage, "made": self.made}).encode())
 
     def close(self, keep: Collection[str] | None) -> None:
@@ -104,12 +65,13 @@ class _Journal:
 
 class TanhTrainer:
     def __init__(self, out: Path, options: TanhOptions, workers: Workers):
-        self.out, self.options, self.workers, self._for_jobs = out, options, workers.here, workers.team or workers
+        self.out, self.options = out, options
+        self.workers, self._for_jobs = workers.here, workers.team or workers
         self.egs = options.egs_dir or out / "egs"
-        if (self.egs / "tree").exists() and len(
-            {read_object(folder / "tree", Tree.read).root for folder in (self.egs, out)}
-        ) > 1:
-            raise SenoneError("its examples were made for another tree than that of the alignments", self.egs)
+        if (self.egs / "tree").exists():
+            theirs, ours = (read_object(folder / "tree", Tree.read) for folder in (self.egs, out))
+            if theirs.root != ours.root:
+                raise SenoneError("its examples were made for another tree than that of the alignments", self.egs)
         self.jobs = read_integer(self.egs / "num_jobs_nnet")
         if self.jobs != options.for_egs().num_jobs_nnet:
             log.warning("using --num-jobs-nnet=%d, which the examples in %s were made for", self.jobs, self.egs)
@@ -135,29 +97,19 @@ class TanhTrainer:
 
     def initial(self, transitions: TransitionModel) -> NetworkModel:
         """Speaker vectors pass through the input transform unchanged."""
-        matrix, dim, extra = (
-            read_matrix(self.out / "lda.mat"),
-            read_integer(self.out / "feat_dim"),
-            self.subsets["train"].speakers.shape[1],
-        )
+        matrix = read_matrix(self.out / "lda.mat")
+        dim = read_integer(self.out / "feat_dim")
+        extra = self.subsets["train"].speakers.shape[1]
         width = (matrix.shape[1] - 1) // dim // 2
         if extra:
             extended = np.zeros((len(matrix) + extra, matrix.shape[1] + extra), np.float32)
             extended[: len(matrix), : -extra - 1], extended[: len(matrix), -1] = matrix[:, :-1], matrix[:, -1]
             extended[len(matrix) :, -extra - 1 : -1] = np.eye(extra)
-            write_array(self.out / "lda_ext.mat", matrix := extended)
-        splice = {
-            "InputDim": dim + extra,
-            "Context": np.arange(-width, width + 1),
-            "ConstComponentDim": extra,
-        }
-        network = self.maker.network(
-            splice,
-            matrix,
-            self.options.initial_num_hidden_layers,
-            transitions.num_pdfs,
-            np.random.default_rng(0),
-        )
+            matrix = extended
+            write_array(self.out / "lda_ext.mat", matrix)
+        splice = {"InputDim": dim + extra, "Context": np.arange(-width, width + 1), "ConstComponentDim": extra}
+        layers = self.options.initial_num_hidden_layers
+        network = self.maker.network(splice, matrix, layers, transitions.num_pdfs, np.random.default_rng(0))
         return NetworkModel(transitions, network, np.empty(0), nnet2=True)
 
     def diagnose(self, name: int | str, network: Network) -> str:
@@ -172,64 +124,68 @@ class TanhTrainer:
     def iterate(self, iteration: int, model: NetworkModel) -> NetworkModel:
         options, rng, start = self.options, np.random.default_rng([1, iteration]), model.network
         summary = self.diagnose(iteration, start)
-        start = self.maker.deepened(start, rng) if self.schedule.adds_layer(iteration) else start
-        total, share = None, np.full((2, len(trained_layers(start))), 1.0)
-        job = partial(_job, self.egs, iteration % self.schedule.per_epoch, options, iteration, start)
-        for count, (trained, totals) in enumerate(self._for_jobs.map(job, range(1, self.jobs + 1)), 1):
-            figures = f"{totals.frames} examples, average log-prob per frame is {totals.per_frame()[0]:.6g}"
-            self.note(f"train.{iteration}.{count}", f"Did backprop on {figures}")
-            total = blend([total, trained], share * [[1 - 1 / count], [1 / count]]) if total else trained
-        network = total or start
-        layers = trained_layers(network)
-        for index, layer in enumerate(layers):
-            slowed = index > 0 and index >= len(layers) - 2
-            layer.fields["LearningRate"] = self.schedule.rate(iteration + 1) * (
-                options.softmax_learning_rate_factor if slowed else 1
-            )
-
+        if self.schedule.adds_layer(iteration):
+            start = self.maker.deepened(start, rng)
+        network = self._average_of_jobs(iteration, start)
+        self._set_rates(network, self.schedule.rate(iteration + 1))
         if options.shrink and iteration % options.shrink_interval == 0:
-            # On training frames that it knows by heart, "shrinking" would blow a network up.
-            held_out = self.subsets["valid"]
-            sample = held_out.select(rng.permutation(len(held_out.labels))[: options.num_frames_shrink])
-            network, scales = best_blend([network], sample, self.workers)
-            self.note(f"shrink.{iteration}", f"Scales of the layers: {_listed(scales[0])}")
+            network = self._shrunk(iteration, network, rng)
         else:
-            saturated = [
-                repair(layer, slopes)
-                for layer, slopes in zip(layers, average_slopes(network, self.subsets["train"]), strict=False)
-            ]
-            self.note(f"fix.{iteration}", f"Saturated units in each hidden layer: {_listed(saturated)}")
-        changes, sizes = np.array(
-            [_norms(*pair) for pair in zip(trained_layers(start), trained_layers(network), strict=True)]
-        ).T
-        self.note(
-            f"progress.{iteration + 1}",
-            f"Parameter differences per layer are {_listed(changes)}\nRelative parameter differences per layer "
-            f"are {_listed(changes / sizes)}",
-        )
-        log.info(
-            "  iteration %d of %d: %s; parameter change %.3g",
-            iteration,
-            self.schedule.total,
-            summary,
-            np.linalg.norm(changes),
-        )
-
+            self._repair(iteration, network)
+        change = self._note_change(iteration, start, network)
+        log.info("  iteration %d of %d: %s; parameter change %.3g", iteration, self.schedule.total, summary, change)
         if options.mix_up > len(model.priors) and iteration == self.schedule.mix_up:
             counts = model.priors * read_integer(self.egs / "samples_per_iter")
-            network = mixed_up(network, sizes := allot(counts, options.mix_up, power=0.25, min_count=10), rng)
+            sizes = allot(counts, options.mix_up, power=0.25, min_count=10)
+            network = mixed_up(network, sizes, rng)
             self.note(f"mix_up.{iteration}", f"Mixed up from {len(sizes)} to {sizes.sum()} components")
         return replace(model, network=network)
 
+    def _average_of_jobs(self, iteration: int, start: Network) -> Network:
+        mean, share = None, np.full((2, len(trained_layers(start))), 1.0)
+        job = partial(_job, self.egs, iteration % self.schedule.per_epoch, self.options, iteration, start)
+        for count, (trained, totals) in enumerate(self._for_jobs.map(job, range(1, self.jobs + 1)), 1):
+            figures = f"{totals.frames} examples, average log-prob per frame is {totals.per_frame()[0]:.6g}"
+            self.note(f"train.{iteration}.{count}", f"Did backprop on {figures}")
+            mean = blend([mean, trained], share * [[1 - 1 / count], [1 / count]]) if mean else trained
+        return mean or start
+
+    def _set_rates(self, network: Network, rate: float) -> None:
+        layers = trained_layers(network)
+        for index, layer in enumerate(layers):
+            is_slowed = index > 0 and index >= len(layers) - 2
+            layer.fields["LearningRate"] = rate * self.options.softmax_learning_rate_factor if is_slowed else rate
+
+    def _shrunk(self, iteration: int, network: Network, rng: np.random.Generator) -> Network:
+        """On held-out frames: on those that it knows by heart, "shrinking" would blow a network up."""
+        held_out = self.subsets["valid"]
+        sample = held_out.select(rng.permutation(len(held_out.labels))[: self.options.num_frames_shrink])
+        network, scales = best_blend([network], sample, self.workers)
+        self.note(f"shrink.{iteration}", f"Scales of the layers: {_listed(scales[0])}")
+        return network
+
+    def _repair(self, iteration: int, network: Network) -> None:
+        hidden = zip(trained_layers(network), average_slopes(network, self.subsets["train"]), strict=False)
+        saturated = [repair(layer, slopes) for layer, slopes in hidden]
+        self.note(f"fix.{iteration}", f"Saturated units in each hidden layer: {_listed(saturated)}")
+
+    def _note_change(self, iteration: int, old: Network, new: Network) -> float:
+        """Returns the length of the whole change."""
+        pairs = zip(trained_layers(old), trained_layers(new), strict=True)
+        changes, sizes = np.array([_norms(*pair) for pair in pairs]).T
+        self.note(
+            f"progress.{iteration + 1}",
+            f"Parameter differences per layer are {_listed(changes)}\n"
+            f"Relative parameter differences per layer are {_listed(changes / sizes)}",
+        )
+        return float(np.linalg.norm(changes))
+
     def combine(self) -> NetworkModel:
         models = [self.read(number) for number in self.schedule.combined]
-        network, weights = best_blend(
-            [model.network for model in models], ExampleArchive(self.egs / "combine.egs").read(), self.workers
-        )
-        self.note(
-            "combine",
-            "\n".join(f"{n}.mdl {_listed(row)}" for n, row in zip(self.schedule.combined, weights, strict=True)),
-        )
+        examples = ExampleArchive(self.egs / "combine.egs").read()
+        network, weights = best_blend([model.network for model in models], examples, self.workers)
+        rows = zip(self.schedule.combined, weights, strict=True)
+        self.note("combine", "\n".join(f"{number}.mdl {_listed(row)}" for number, row in rows))
         self.diagnose(self.schedule.total, models[-1].network)
         log.info("  final: %s", self.diagnose("final", network))
         return replace(models[-1], network=network)
@@ -274,10 +230,8 @@ def train_tanh(
 ) -> None:
     """Run again after an interruption, it goes on from its last iteration. `options.stage` starts later still."""
     require_files(source / "ali.1.gz", source / "final.mdl", source / "tree")
-    inputs = [
-        digest(path) for path in sorted([*source.glob("ali.*.gz"), *source.glob("trans.*"), source / "final.mdl"])
-    ]
-    journal = _Journal(out, hash_of([options.but(stage=0, cleanup=True), *inputs, *data.items, *held_out]))
+    inputs = sorted([*source.glob("ali.*.gz"), *source.glob("trans.*"), source / "final.mdl"])
+    journal = _Journal(out, hash_of([options.but(stage=0, cleanup=True), *map(digest, inputs), *data.items, *held_out]))
     stage = options.stage if options.stage > _LDA else journal.stage
     if stage == journal.stage > _LDA:
         log.info("  resuming at stage %d", stage)
@@ -296,14 +250,8 @@ def train_tanh(
 
     trainer = TanhTrainer(out, options, workers)
     schedule = trainer.schedule
-    if (
-        added := sum(map(schedule.adds_layer, range(schedule.total)))
-    ) < options.num_hidden_layers - options.initial_num_hidden_layers:
-        log.warning(
-            "%d iterations leave time for only %d hidden layers",
-            schedule.total,
-            options.initial_num_hidden_layers + added,
-        )
+    if schedule.final_layers < options.num_hidden_layers:
+        log.warning("%d iterations leave time for only %d hidden layers", schedule.total, schedule.final_layers)
     if stage <= _NETWORK:
         transitions = TransitionModel.build(lang.topology, read_object(source / "tree", Tree.read))
         if not np.array_equal(transitions.tuples, read_object(source / "final.mdl", TransitionModel.read).tuples):

@@ -44,7 +44,8 @@ class Team:
 
     def order(self, task: Callable[["Team"], object] | None) -> Callable[["Team"], object] | None:
         """The first member's `task`, which the others then run."""
-        self._together(self._dist.broadcast_object_list, held := [task], 0)
+        held = [task]
+        self._together(self._dist.broadcast_object_list, held, 0)
         return held[0]
 
     def gathered(self, value: Any) -> list[Any]:
@@ -66,12 +67,16 @@ class Team:
     def _flattened(self, operation: Callable[..., object], tensors: Sequence["Tensor"], comes_back: bool) -> None:
         import torch
 
-        self._together(operation, flat := torch.cat([tensor.reshape(-1) for tensor in tensors]), 0)
-        for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True) if comes_back else ():
-            tensor.copy_(part.view(tensor.shape))
+        flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+        self._together(operation, flat, 0)
+        if comes_back:
+            for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+                tensor.copy_(part.view(tensor.shape))
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        self.order(task := partial(_share_of_map, function, listed := list(items)))
+        listed = list(items)
+        task = partial(_share_of_map, function, listed)
+        self.order(task)
         parts = task(self)
         return (parts[index % self.size][index // self.size] for index in range(len(listed)))
 

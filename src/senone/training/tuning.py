@@ -15,8 +15,9 @@ from senone.lattice.lattice import Weights
 from senone.lattice.scoring import errors_over, sweep
 from senone.lattice.wer import Errors, confusions
 from senone.recognize.calibration import CONFIG, Calibration
-from senone.recognize.model import load, transcripts
+from senone.recognize.model import load
 from senone.recognize.results import Word
+from senone.recognize.runs import transcripts
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 
@@ -30,17 +31,14 @@ def _grid_errors(
     model: Path, held_out: Sequence[Utterance], workers: Workers, factors: Sequence[float], penalties: Sequence[float]
 ) -> dict[Weights, Errors]:
     decoder = load(model, keep_lattices=True, lattice_beam=_LATTICE_BEAM).decoder
-    grid = [
-        Weights(round(decoder.weights.acoustic_scale / factor, 4), cost) for cost in penalties for factor in factors
-    ]
-    lattices = (
-        (found.utterance.id, found.lattice) for found in transcripts(decoder, held_out, workers) if found.lattice
-    )
+    scales = [round(decoder.weights.acoustic_scale / factor, 4) for factor in factors]
+    grid = [Weights(scale, penalty) for penalty in penalties for scale in scales]
+    results = transcripts(decoder, held_out, workers)
+    lattices = ((found.utterance.id, found.lattice) for found in results if found.lattice)
     references = {utterance.id: utterance.text or "" for utterance in held_out}
     heard = sweep(lattices, decoder.graph.words, grid, Workers())
-    return errors_over(
-        {point: dict.fromkeys(references, "") | own for point, own in heard.items()}, references, plain_words
-    )
+    unheard = dict.fromkeys(references, "")
+    return errors_over({weights: unheard | own for weights, own in heard.items()}, references, plain_words)
 
 
 def held_out_errors(model: Path, held_out: Sequence[Utterance], workers: Workers) -> Errors:
@@ -70,7 +68,7 @@ def judged(words: Sequence[Word], text: str) -> list[bool]:
     return [index not in wrong for index in range(len(words))]
 
 
-def calibrate(model: Path, held_out: Sequence[Utterance], workers: Workers) -> Calibration:
+def calibrate(model: Path, held_out: Sequence[Utterance], workers: Workers) -> None:
     """Fit the model's confidences, and store that in its folder.
 
     Held-out speech is easier than most, the more so if the language model has seen its text. So it is also played
@@ -83,7 +81,8 @@ def calibrate(model: Path, held_out: Sequence[Utterance], workers: Workers) -> C
         return Audio(audio.at(audio.rate / speed), audio.rate)
 
     def hear(task: tuple[list[Utterance], float]) -> list[tuple[list[Word], list[bool]]]:
-        own, speed, rows = *task, []
+        own, speed = task
+        rows = []
         outcomes = decoder.acoustics.run([(partial(played, utterance, speed), decoder.job()) for utterance in own])
         for utterance, parts in zip(own, outcomes, strict=True):
             if not isinstance(parts, UtteranceError):
@@ -94,4 +93,3 @@ def calibrate(model: Path, held_out: Sequence[Utterance], workers: Workers) -> C
     tasks = product(by_speaker(held_out).values(), _SPEEDS)
     calibration = Calibration.fitted([row for rows in workers.map(hear, tasks) for row in rows])
     calibration.write(model / CONFIG, always=Calibration.model_fields)
-    return calibration

@@ -29,17 +29,16 @@ class Output:
         return self.folder / name
 
 
+def _identity(part: object) -> str:
+    if isinstance(part, Output):
+        return part.digest
+    return part.model_dump_json() if isinstance(part, Options) else repr(part)
+
+
 def hash_of(parts: Iterable[object]) -> str:
     hasher = hashlib.sha256()
     for part in parts:
-        text = (
-            part.digest
-            if isinstance(part, Output)
-            else part.model_dump_json()
-            if isinstance(part, Options)
-            else repr(part)
-        )
-        hasher.update(text.encode() + b"\0")
+        hasher.update(_identity(part).encode() + b"\0")
     return hasher.hexdigest()
 
 
@@ -66,8 +65,10 @@ class Workspace:
                 raise SenoneError("holds files that senone did not put there: move them away", folder)
             write_bytes(folder / _MANIFEST, b"{}")  # it stays to the last, as the mark that the folder is ours
             for path in folder.iterdir():
-                if path.name != _MANIFEST:
-                    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                elif path.name != _MANIFEST:
+                    path.unlink()
         write_bytes(folder / _MANIFEST, json.dumps({"key": key}).encode())
         remove_partial_files(folder)
         began = time.monotonic()

@@ -61,7 +61,7 @@ class Findings:
 
     def sample_rates(self) -> str:
         listed = ", ".join(f"{rate} Hz ({counted(n, 'utterance')})" for rate, n in self.rates.most_common())
-        return "mixed: " * (len(self.rates) > 1) + (listed or "none")
+        return f"mixed: {listed}" if len(self.rates) > 1 else listed or "none"
 
     def facts(self, path: Path) -> dict[str, object]:
         """The figures are those of the usable utterances."""
@@ -76,7 +76,7 @@ class Findings:
         }
         if self.words:
             commonest = some((f"{word} ({count})" for word, count in self.unknown.most_common()), _MOST_LISTED)
-            share = f", {self.unknown.total() / self.words:.2%} of the text: {commonest}" * bool(self.unknown)
+            share = f", {self.unknown.total() / self.words:.2%} of the text: {commonest}" if self.unknown else ""
             facts |= {"words": self.words, "unknown words": f"{len(self.unknown)}{share}"}
         return facts | {"problems": len(self.errors) + len(self.usable.skipped) + len(self.doubts)}
 
@@ -97,7 +97,8 @@ def check_corpus(path: Path, lexicon: Path | None, channel: int | None, workers:
     found = Findings(Corpus([], corpus.skipped), errors, sum(u.text is not None for u in corpus.utterances))
     fewest, usable = _FewestPhones(entries), found.usable.utterances
     for utterance, header in _with_headers(corpus.utterances, workers):
-        if reason := str(header) if isinstance(header, UtteranceError) else _take(found, utterance, *header, fewest):
+        reason = str(header) if isinstance(header, UtteranceError) else _take(found, utterance, *header, fewest)
+        if reason:
             corpus.skipped[utterance.id] = reason
         else:
             usable.append(utterance)
@@ -127,9 +128,8 @@ def _take(found: Findings, u: Utterance, rate: int, length: float, fewest: _Fewe
         found.doubts[u.id] = "its transcript is empty, so it counts as silence"
     if seconds > LONGEST_TRAINING_HOURS * 3600:
         found.overlong.add(u.id)
-        found.doubts[u.id] = (
-            f"training takes at most {LONGEST_TRAINING_HOURS} hours: cut it by `senone align --segments`"
-        )
+        advice = "cut it by `senone align --segments`"
+        found.doubts[u.id] = f"training takes at most {LONGEST_TRAINING_HOURS} hours: {advice}"
     found.seconds += seconds
     found.rates[rate] += 1
     return None
@@ -160,13 +160,14 @@ def training_corpus(path: Path, lexicon: Path | None, channel: int | None, worke
     skipped = found.usable.skipped | {name: found.doubts.pop(name) for name in sorted(found.overlong)}
     corpus = Corpus([u for u in found.usable.utterances if u.id not in found.overlong], skipped)
     problems = [*map(str, found.errors), *(f"{name}: {why}" for name, why in skipped.items())]
+    if found.errors and len(problems) == 1:
+        raise SenoneError(problems[0])
     if found.errors:
         heading = f"{counted(len(found.errors), 'fault')} must be mended before training"
-        heading += f", which would also leave out {counted(len(skipped), 'utterance')}" * bool(skipped)
-        rest = ["and more, which `senone info` lists"] * (len(problems) > _MOST_LISTED)
-        raise SenoneError(
-            "\n  ".join([f"{heading}:", *problems[:_MOST_LISTED], *rest]) if problems[1:] else problems[0]
-        )
+        if skipped:
+            heading += f", which would also leave out {counted(len(skipped), 'utterance')}"
+        rest = ["and more, which `senone info` lists"] if len(problems) > _MOST_LISTED else []
+        raise SenoneError("\n  ".join([f"{heading}:", *problems[:_MOST_LISTED], *rest]))
     if not found.transcribed and found.usable.utterances:
         raise SenoneError("has audio, but no transcripts: expected .lab, .txt or .TextGrid files, or `text`", path)
     if not corpus.utterances:
