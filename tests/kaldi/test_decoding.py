@@ -357,6 +357,12 @@ def test_lattices_as_alignments(sh, features, tmp_path):
     assert figure(r"information for (\d+) utterances", supervised) == 130
 
 
+def test_a_first_pass_with_no_model_is_refused(sh, features, capsys):
+    named = "--adapt-model=exp/tri3/final.mdl", "--final-model=exp/tri3/final.mdl", "--iter=9"
+    folders = "exp/tri3/graph", "data/test", "exp/tri3/bad"
+    assert "9.mdl: no such file" in refusal(capsys, "steps", "decode_fmllr", *named, *folders)
+
+
 def test_parts_that_do_not_belong_together_are_refused(sh, chain, capsys):
     assert "another acoustic model" in refusal(capsys, "steps", "decode", GRAPH, "data/test", "exp/tri3/bad")
     assert "values a frame" in refusal(capsys, "steps", "nnet3/decode", GRAPH, "data/test_hires", chain / "bad")

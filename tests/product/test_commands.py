@@ -201,6 +201,10 @@ def test_a_config_file_gives_options_and_the_command_line_wins(chain_model, clip
     assert "--beam=-1" in refusal(capsys, "transcribe", clip, "--model", chain_model, "--beam=-1")
 
 
+def test_a_config_from_an_empty_variable_is_refused(capsys):
+    assert "needs the name of a file" in refusal(capsys, "transcribe", "clip.wav", "--config=")
+
+
 def imported_by(code):
     done = subprocess.run(
         [sys.executable, "-c", f"import sys\n{code}\nprint(*sys.modules)"], capture_output=True, text=True, check=True

@@ -50,8 +50,12 @@ def _with_config(words: list[str]) -> list[str]:
         return words
     from senone.options import flag, read_config
 
-    attached = words[index].partition("=")[2]
-    path, words = attached or words[index + 1], words[:index] + words[index + (1 if attached else 2) :]
+    _, equals, path = words[index].partition("=")
+    if not equals:
+        path = words[index + 1]
+    if not path:
+        raise SenoneError("--config needs the name of a file")
+    words = words[:index] + words[index + (1 if equals else 2) :]
     if words[0] == "train" and _is_xconfig(Path(path)):
         return _with_config([*words, f"--xconfig={path}"])
     known = {name: argument for argument in app[words[0]].assemble_argument_collection() for name in argument.names}
@@ -63,7 +67,8 @@ def _with_config(words: list[str]) -> list[str]:
             convert(known[flag(name)].hint, [setting.value])
         except CycloptsError:
             raise SenoneError(f"{flag(name)} can't be {setting.value!r}", setting.path, setting.line) from None
-        words += [f"{flag(name)}={setting.value}"] if flag(name) not in given else []
+        if flag(name) not in given:
+            words.append(f"{flag(name)}={setting.value}")
     return _with_config(words)
 
 

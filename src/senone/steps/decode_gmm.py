@@ -125,7 +125,8 @@ def decode_fmllr(
         passes = _Passes(graph, data, source, options.adapt_model or usual, workers)
         final = passes.other(options.final_model or usual)
         if options.stage <= 0 and not options.si_dir:
-            stored = options.alignment_model or next(p for p in (usual.with_suffix(".alimdl"), usual) if p.exists())
+            unadapted = usual.with_suffix(".alimdl")
+            stored = options.alignment_model or (unadapted if unadapted.exists() else usual)
             quick = options.search().but(beam=options.first_beam, max_active=options.first_max_active)
             passes.decode(first_pass, passes.other(stored), {}, quick, placement)
             score_if_asked(data, graph, first_pass, options, workers)
