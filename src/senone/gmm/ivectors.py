@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from senone.errors import SenoneError
+from senone.errors import SenoneError, blaming
 from senone.features.cmvn import OnlineCmvn, OnlineCmvnOptions, check_stats
 from senone.features.context import ExactTransform, Splice, SpliceOptions
 from senone.features.stream import Pipeline, join, run
@@ -73,12 +73,16 @@ class UbmInput:
     @classmethod
     def read(cls, paths: dict[str, Path]) -> "UbmInput":
         stats = read_matrix(paths["global_cmvn_stats"], np.float64)
+        check_stats(stats, stats.shape[1] - 1, paths["global_cmvn_stats"])
         return cls.with_stats(paths, stats, OnlineCmvnOptions.read(paths["cmvn_config"]))
 
     @classmethod
     def with_stats(cls, paths: dict[str, Path], stats: np.ndarray, cmvn: OnlineCmvnOptions) -> "UbmInput":
         splice = SpliceOptions.checked(read_option_words(paths["splice_config"]))
-        return cls(stats, cmvn, splice, read_matrix(paths["lda_matrix"]))
+        made = cls(stats, cmvn, splice, read_matrix(paths["lda_matrix"]))
+        with blaming(paths["lda_matrix"]):
+            made.projection()
+        return made
 
     def write(self, folder: Path) -> None:
         write_array(folder / FILES["global_cmvn_stats"], self.global_stats)
@@ -104,10 +108,8 @@ class IvectorModel:
 
     @classmethod
     def read(cls, paths: dict[str, Path], options: IvectorOptions) -> "IvectorModel":
-        ubm, extractor = (
-            read_object(paths["diag_ubm"], Mixtures.read),
-            read_object(paths["ivector_extractor"], Extractor.read),
-        )
+        ubm = read_object(paths["diag_ubm"], Mixtures.read)
+        extractor = read_object(paths["ivector_extractor"], Extractor.read)
         model = cls(UbmInput.read(paths), ubm, extractor, options)
         if extractor.projections.shape[:2] != ubm.means.shape or len(model.input.matrix) != ubm.dim:
             raise SenoneError("does not belong with the UBM and the transform beside it", paths["ivector_extractor"])

@@ -133,10 +133,8 @@ class Patches(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, args: dict[str, Any], cuts: list[slice], x: Tensor) -> Tensor:
         out = x.new_empty(len(range(len(x))[cuts[0]]), x.shape[1], len(args["columns"]) * args["block"])
-        ctx.layout, ctx.shape = (
-            (np.array([cut.start for cut in cuts])[args["parts"]], cuts[0].step, args["columns"]),
-            x.shape,
-        )
+        ctx.layout = np.array([cut.start for cut in cuts])[args["parts"]], cuts[0].step, args["columns"]
+        ctx.shape = x.shape
         fused_kernels.move_blocks(_array(x), ctx.layout, _array(out), False)
         return out
 
