@@ -26,7 +26,7 @@ from senone.fst.files import read_fst, write_fst
 from senone.fst.fst import Fst
 from senone.graph.lang import Lang
 from senone.io.text import write_lines
-from senone.recognize.model import transcripts
+from senone.recognize.runs import transcripts
 from senone.runtime.workers import local_workers
 
 HERE = Path(__file__).parent

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 
 from senone.errors import SenoneError, UtteranceError
-from senone.features.stream import run
 from senone.nnet.lowering import SIDE_INPUT
 from senone.nnet.network import Network
 from senone.nnet.primitives import PRESENT
 from senone.nnet.torch_backend import TorchNetwork
 from senone.recognize.acoustics import Job, T, Task
-from senone.recognize.network_acoustics import NetworkAcoustics
-from senone.recognize.network_input import NetworkInput, SpeakerState
+from senone.recognize.network_acoustics import TICKS_AT_ONCE, NetworkAcoustics
+from senone.recognize.network_input import SpeakerState
 from senone.recognize.network_scoring import NetworkScoring
 from senone.recognize.noise_gate import NoiseGate, Silence
 from senone.recognize.online_setup import OnlineSetup
@@ -32,10 +31,12 @@ class _Waiting(NamedTuple):
 
 
 class BatchedAcoustics(NetworkAcoustics):
-    """Its scores are those of the same mode on the processor, except that i-vectors don't fade after a minute."""
+    """Its scores are those of the same mode on the processor."""
 
-    def __init__(self, scoring: NetworkScoring, setup: OnlineSetup, silence: Silence | None, device: str):
-        super().__init__(scoring, setup, silence=silence)
+    def __init__(
+        self, scoring: NetworkScoring, setup: OnlineSetup, silence: Silence | None, memory: float, device: str
+    ):
+        super().__init__(scoring, setup, silence=silence, memory=memory)
         if self.mode == "chunked":
             raise SenoneError("a GPU scores whole utterances, so it has no chunked mode")
         if self.mode == "online" and setup.silence.active and setup.ivectors:
@@ -47,17 +48,26 @@ class BatchedAcoustics(NetworkAcoustics):
         speaker, waiting, longest = SpeakerState(), list[_Waiting | UtteranceError](), 0
         for read, job in tasks:
             try:
-                samples = self.samples(audio := read())
+                audio = read()
+                samples = self.samples(audio)
             except UtteranceError as error:
                 waiting.append(error)
                 continue
-            source = NetworkInput(self.setup, speaker, self.horizon, self.period if self.mode == "looped" else 1)
-            frames, speaker = run(source, samples), source.speaker_state()
+            frames, speaker = self._inputs(samples, speaker)
             if (longest := max(longest, len(frames))) * (len(waiting) + 1) > _FRAMES_AT_ONCE:
                 yield from self._outcomes(waiting)
                 waiting, longest = [], len(frames)
             waiting.append(_Waiting(job, audio.duration, samples, frames))
         yield from self._outcomes(waiting)
+
+    def _inputs(self, samples: np.ndarray, speaker: SpeakerState) -> tuple[np.ndarray, SpeakerState]:
+        source, size, blocks = self.network_input(speaker), TICKS_AT_ONCE * self.tick, []
+        for first in range(0, len(samples) + 1, size):
+            is_last = first + size > len(samples)
+            self.fade(source, first // self.tick)
+            source.take(samples[first : first + size], is_last)
+            blocks.append(source.release(is_last))
+        return np.concatenate(blocks), source.speaker_state()
 
     def _outcomes(self, waiting: list[_Waiting | UtteranceError]) -> Iterator[T | UtteranceError]:
         scores = self._scores([each.frames for each in waiting if isinstance(each, _Waiting)])
@@ -71,7 +81,8 @@ class BatchedAcoustics(NetworkAcoustics):
 
     def _feed(self, samples: np.ndarray, scores: np.ndarray, search: Listener) -> None:
         if self.silence:
-            (gate := NoiseGate(self.silence, self.features, self.stride)).hear(samples, True)
+            gate = NoiseGate(self.silence, self.features, self.stride)
+            gate.hear(samples, True)
             scores = gate.passed(scores.copy(), True)
         search.advance(scores)
 

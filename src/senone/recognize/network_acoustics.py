@@ -16,7 +16,7 @@ from senone.recognize.online_setup import OnlineSetup
 from senone.search.endpoints import TICK_SECONDS
 from senone.search.search import Listener
 
-_TICKS_AT_ONCE = 24
+TICKS_AT_ONCE = 24
 
 
 class NetworkAcoustics(Acoustics):
@@ -65,24 +65,28 @@ class NetworkAcoustics(Acoustics):
         stream.push(samples, last=True)
         return stream.input.speaker_state()
 
+    def network_input(self, speaker: SpeakerState) -> NetworkInput:
+        return NetworkInput(self.setup, speaker, self.horizon, self.period if self.mode == "looped" else 1)
+
+    def fade(self, source: NetworkInput, ticks: int) -> None:
+        """Now and then, bring the i-vector's past down to `memory`. `source` has heard so many ticks."""
+        if source.ivectors and ticks % TICKS_AT_ONCE == 0 and ticks * TICK_SECONDS > self.memory:
+            source.ivectors.forget(self.memory / self.features.frame_seconds)
+
     def horizon(self, frames: np.ndarray) -> np.ndarray:
         """Where state is carried, a chunk's worth of frames shares the i-vector of the first chunk to need any."""
         ivectors, features = self.setup.ivectors, self.setup.features
         if self._foresight:
             return np.full(len(frames), np.iinfo(np.int32).max)
         if ivectors is None or self.scoring.file.nnet2:
-            return (
-                frames
-                if ivectors is None or ivectors.options.use_most_recent_ivector
-                else frames - frames % self.period
-            )
+            is_current = ivectors is None or ivectors.options.use_most_recent_ivector
+            return frames if is_current else frames - frames % self.period
         needed = self.scoring.awaited(frames)
         if self.mode == "looped":
             return needed - needed % self.period
         ticks = -(-((needed - 1) * features.shift_samples + features.window_samples) // self.tick)
-        newest = (
-            ticks * self.tick - features.window_samples
-        ) // features.shift_samples - ivectors.input.splice.right_context
+        heard = (ticks * self.tick - features.window_samples) // features.shift_samples
+        newest = heard - ivectors.input.splice.right_context
         return newest.clip(0) if ivectors.options.use_most_recent_ivector else (newest - newest % self.period).clip(0)
 
     def weigh_silence(self, search: Listener, ivectors: IvectorStream) -> None:
@@ -110,9 +114,7 @@ class ScoreStream:
 
     def __init__(self, acoustics: NetworkAcoustics, search: Listener, speaker: SpeakerState):
         self._acoustics, self._search, setup = acoustics, search, acoustics.setup
-        self.input = NetworkInput(
-            setup, speaker, acoustics.horizon, acoustics.period if acoustics.mode == "looped" else 1
-        )
+        self.input = acoustics.network_input(speaker)
         self.network = NetworkStream(acoustics.scoring.network)
         self._gate = acoustics.silence and NoiseGate(acoustics.silence, setup.features, acoustics.stride)
         self._held, self._ticks = np.empty(0, np.float32), 0
@@ -132,12 +134,11 @@ class ScoreStream:
     def is_due(self) -> bool:
         return not self.ended and (self._closing or len(self._held) >= self._acoustics.tick)
 
-    def prepare(self, most_ticks: int = _TICKS_AT_ONCE) -> None:
-        tick, memory, ivectors = self._acoustics.tick, self._acoustics.memory, self.input.ivectors
-        if ivectors and self._ticks % _TICKS_AT_ONCE == 0 and self._ticks * TICK_SECONDS > memory:
-            ivectors.forget(memory / self._acoustics.features.frame_seconds)
+    def prepare(self, most_ticks: int = TICKS_AT_ONCE) -> None:
+        tick, ivectors = self._acoustics.tick, self.input.ivectors
+        self._acoustics.fade(self.input, self._ticks)
         # Silence weights come from the search, so with them it must catch up on every tick.
-        room = 1 if self._weighted and ivectors else min(most_ticks, _TICKS_AT_ONCE - self._ticks % _TICKS_AT_ONCE)
+        room = 1 if self._weighted and ivectors else min(most_ticks, TICKS_AT_ONCE - self._ticks % TICKS_AT_ONCE)
         ticks = min(room, len(self._held) // tick)
         self.ended = self._closing and ticks < room
         end = len(self._held) if self.ended else ticks * tick

@@ -1,5 +1,6 @@
 """The acoustic models in a folder, with the user's options."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -26,10 +27,10 @@ from senone.recognize.result_options import ResultOptions
 from senone.search.endpoints import EndpointOptions
 from senone.search.forced import AlignOptions
 from senone.search.scorers import network_scorer
-from senone.search.search import SearchOptions
+from senone.search.search import Scorer, SearchOptions
 
 _CHAIN_SCALES = {"acoustic_scale": 1, "self_loop_scale": 1}
-_MEMORY_SECONDS = 60  # so that the i-vector of a long stream follows a change of speaker
+_MEMORY_SECONDS = 60.0  # so that the i-vector of a long stream follows a change of speaker
 _SILENCE_LEAD = 3  # in each frame, on the scale of the graph's costs
 
 
@@ -59,18 +60,17 @@ class Parts:
         if self.layout.phones and (folder / "phones.txt").exists():
             check_phones_compatible(self.layout.phones, folder / "phones.txt")
 
-    def gmm(self, folder: Path, decoding: bool, second_pass: Any = None) -> GmmAcoustics:
+    def gmm(
+        self, folder: Path, decoding: bool, second_pass: Callable[[np.ndarray], Scorer] | None = None
+    ) -> GmmAcoustics:
         if idle := sorted(self.options.keys() & ScoringOptions.model_fields.keys()):
             raise SenoneError(f"this model has no use for {some(map(flag, idle))}, which are for online networks")
         root = self.layout.folder
         model, features = GmmModel.read(folder), read_feature_config(folder, root / "conf")
-        silence = (
-            [p for row in read_integers(self.layout.lang / "phones" / "silence.int") for p in row]
-            if model.unadapted
-            else []
-        )
+        rows = read_integers(self.layout.lang / "phones" / "silence.int") if model.unadapted else []
+        silence = [phone for row in rows for phone in row]
         # Where the words are not known, the adapted model finds better ones to adapt by.
-        return GmmAcoustics(model, features, silence, second_pass, passes=1 + decoding)
+        return GmmAcoustics(model, features, silence, second_pass, passes=2 if decoding else 1)
 
     def scoring(self) -> NetworkScoring:
         return NetworkScoring(self.file, ScoringOptions.among(self.layout.settings | self.options))
@@ -83,13 +83,18 @@ class Parts:
         if file.nnet2 and layout.aligner and not layout.online_config:
             return self.gmm(layout.aligner, decoding, lambda frames: network_scorer(file.compiled(1), frames))
         setup = layout.online_setup()
-        setup, silence = (setup, self._silence()) if decoding else (replace(setup, silence=SilenceWeighting()), None)
-        if (scoring := self.scoring()).options.device == "cpu":
-            return NetworkAcoustics(scoring, setup, silence=silence, memory=_MEMORY_SECONDS if decoding else np.inf)
+        if decoding:
+            silence, memory = self._silence(), _MEMORY_SECONDS
+        else:
+            setup = replace(setup, silence=SilenceWeighting())
+            silence, memory = None, np.inf
+        scoring = self.scoring()
+        if scoring.options.device == "cpu":
+            return NetworkAcoustics(scoring, setup, silence=silence, memory=memory)
         require_extra("train", "--device cuda", "torch")
         from senone.recognize.batched_acoustics import BatchedAcoustics
 
-        return BatchedAcoustics(scoring, setup, silence, chosen_device("cuda"))
+        return BatchedAcoustics(scoring, setup, silence, memory, chosen_device("cuda"))
 
     def _silence(self) -> Silence | None:
         """The phone of pauses. Where the graph's folder does not name it, it is the first of the silence phones."""

@@ -14,7 +14,7 @@ from senone.graph.lexicon import lexicon_fst
 from senone.graph.phrases import CONTINUED, OTHER, OTHER_TEXT, open_grammar
 from senone.lang.lexicon import Pronunciation
 from senone.lang.symbols import BACKOFF, SymbolTable
-from senone.lang.vocabulary import Token, Vocabulary
+from senone.lang.vocabulary import Vocabulary
 from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.paths import Path, best_path
 from senone.recognize.decoding_graph import DecodingGraph
@@ -83,7 +83,7 @@ class PhraseTimer(Timer):
     any_order: bool
     """Otherwise, an utterance with any other speech is that alone."""
 
-    def of_path(self, path: Path, duration: float, tokens: Sequence[Token] | None = None) -> Transcript:
+    def of_path(self, path: Path, duration: float) -> Transcript:
         if not self._is_other(path.words):
             return self._tidied(self._plain.of_path(path, duration))
         spoken = np.flatnonzero(~np.isin(self.model.phone[path.alignment], self.silences))

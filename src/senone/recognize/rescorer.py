@@ -28,7 +28,7 @@ class Rescorer:
         """
         new = new / FILE_NAME if new.is_dir() else new
         require_files(old, new)
-        for beside in (old, *[new] * (new.suffix == ".carpa")):
+        for beside in (old, new) if new.suffix == ".carpa" else (old,):
             if beside.with_name("words.txt").exists() and beside.parent != words.parent:
                 check_same_words(words, beside.with_name("words.txt"), table)
 

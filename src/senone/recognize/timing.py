@@ -9,7 +9,6 @@ import numpy as np
 from senone.hmm.alignment import split_phones
 from senone.hmm.transitions import TransitionModel
 from senone.lang.symbols import SymbolTable
-from senone.lang.vocabulary import Token
 from senone.lattice.lattice import Lattice, Weights
 from senone.lattice.mbr import consensus
 from senone.lattice.paths import Path, best_path
@@ -28,19 +27,17 @@ class Timer:
     model: TransitionModel
     frame_seconds: float
 
-    def of_path(self, path: Path, duration: float, tokens: Sequence[Token] | None = None) -> Transcript:
-        """`tokens` are how the path's words were written. Times are NaN if the boundaries can't tell."""
-        tokens = [Token(self.words[word], (word,)) for word in path.words.tolist()] if tokens is None else tokens
-        spans = split_phones(path.alignment, self.model)
+    def of_path(self, path: Path, duration: float) -> Transcript:
+        """Times are NaN if the boundaries can't tell."""
+        labels, spans = path.words.tolist(), split_phones(path.alignment, self.model)
         phones, times = spans.phones.tolist(), self._seconds(spans.bounds.tolist(), duration)
-        ranges = self.boundaries.spans(phones, path.words.tolist())
+        ranges = self.boundaries.spans(phones, labels)
         if ranges is None:
-            return Transcript(tuple(Word(token.written, math.nan, math.nan, ()) for token in tokens), duration)
-        words, used = [], 0
-        for token in tokens:
-            own, used = ranges[used : used + len(token.words)], used + len(token.words)
-            said = tuple(Phone(self.boundaries.name(phones[i]), times[i], times[i + 1]) for span in own for i in span)
-            words.append(Word(token.written, times[own[0].start], times[own[-1].stop], said))
+            return Transcript(tuple(Word(self.words[label], math.nan, math.nan, ()) for label in labels), duration)
+        words = []
+        for label, span in zip(labels, ranges, strict=True):
+            said = tuple(Phone(self.boundaries.name(phones[i]), times[i], times[i + 1]) for i in span)
+            words.append(Word(self.words[label], times[span.start], times[span.stop], said))
         return Transcript(tuple(words), duration)
 
     def with_confidences(self, lattice: Lattice, weights: Weights, duration: float, mbr: bool) -> Transcript:

@@ -1,5 +1,6 @@
 """Steps that copy, cut and mend data directories. Loading NumPy would double their time, so only a few branches do."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -70,10 +71,8 @@ def split_data(data: Path, num_jobs: int, *, options: SplitOptions) -> None:
     tables = DataTables.read(data)
     groups = {key: [key] for key in tables.speaker_of} if options.per_utt else tables.speakers()
     if num_jobs > len(groups):
-        raise SenoneError(
-            f"has only {len(groups)} {'utterances' if options.per_utt else 'speakers'} to share among {num_jobs} jobs",
-            data,
-        )
+        kind = "utterances" if options.per_utt else "speakers"
+        raise SenoneError(f"has only {len(groups)} {kind} to share among {num_jobs} jobs", data)
     for job, names in enumerate(split_speakers(groups, num_jobs, options.per_utt), 1):
         part = tables.only([key for name in names for key in groups[name]])
         part.write(data / f"split{num_jobs}{'utt' if options.per_utt else ''}" / str(job))
@@ -96,6 +95,15 @@ def copy_data_dir(source: Path, destination: Path, *, options: CopyOptions) -> N
     ).write(destination)
 
 
+def _lengths(tables: DataTables) -> Mapping[str, float]:
+    """In frames where there are features, or else in seconds."""
+    if "feats.scp" not in tables.tables:
+        return _durations(tables)
+    from senone.training.dataset import Dataset
+
+    return {item.id: item.num_frames for item in Dataset.read(tables.source).items}
+
+
 def _choose(tables: DataTables, count: int, options: SubsetOptions) -> list[str]:
     keys, speakers = sorted(tables.speaker_of), tables.speakers()
 
@@ -114,12 +122,7 @@ def _choose(tables: DataTables, count: int, options: SubsetOptions) -> list[str]
             chosen += speakers[name] if len(chosen) < count else []
         return chosen
     if options.shortest:
-        from senone.training.dataset import Dataset
-
-        stored = "feats.scp" in tables.tables
-        lengths = (
-            {item.id: item.num_frames for item in Dataset.read(tables.source).items} if stored else _durations(tables)
-        )
+        lengths = _lengths(tables)
         return sorted((key for key in keys if key in lengths), key=lambda key: lengths[key])[:count]
     return keys[:count] if options.first else keys[-count:] if options.last else spread(keys)
 
@@ -131,7 +134,8 @@ def subset_data_dir(source: Path, count: str, destination: Path | None = None, *
         raise SenoneError("give only one way of choosing")
     if (destination is None) != bool(listing) or not (listing or (count.isdecimal() and int(count) > 0)):
         raise SenoneError("expected SOURCE COUNT DESTINATION, or SOURCE DESTINATION with --spk-list or --utt-list")
-    _apart(source, destination := destination or Path(count))
+    destination = destination or Path(count)
+    _apart(source, destination)
     tables = DataTables.read(source)
     if listing:
         names = {line.split()[0] for _, line in read_lines(listing)}
@@ -150,9 +154,8 @@ def modify_speaker_info(source: Path, destination: Path, *, options: SpeakerOpti
         raise SenoneError("give --utts-per-spk-max, --seconds-per-spk-max or both")
     tables, speaker_of = DataTables.read(source), dict[str, str]()
     seconds = _durations(tables) if longest > 0 else dict.fromkeys(tables.speaker_of, 0.0)
-    for name, keys in (
-        tables.speakers() if options.respect_speaker_info else {"speaker": sorted(tables.speaker_of)}
-    ).items():
+    speakers = tables.speakers() if options.respect_speaker_info else {"speaker": sorted(tables.speaker_of)}
+    for name, keys in speakers.items():
         groups, filled = [keys[:1]], seconds[keys[0]]
         for key in keys[1:]:
             if len(groups[-1]) == most or 0 < longest < filled + seconds[key]:

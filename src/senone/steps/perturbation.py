@@ -20,6 +20,7 @@ from senone.training.features import VOLUMES
 
 _OF_FEATURES = ("feats.scp", "cmvn.scp", "utt2num_frames", "vad.scp")
 _SPEEDS = 0.9, 1.0, 1.1
+_TIMES = {"segments": 1, "utt2dur": 0, "reco2dur": 0}  # the field at which a table's times begin
 
 
 class SpeedOptions(Options):
@@ -60,19 +61,17 @@ def perturb_speed_3way(source: Path, destination: Path, *, options: SpeedOptions
     """Copy a data directory at speeds 0.9, 1 and 1.1. The ids of the changed ones begin with sp0.9- and sp1.1-."""
     if (destination / "feats.scp").exists() or source.resolve() == destination.resolve():
         raise SenoneError("has features already, or is the source: name another folder", destination)
-    (original, audio), merged = _without_features(source), dict[str, Rows]()
+    original, audio = _without_features(source)
+    merged: dict[str, Rows] = {}
     for speed in _SPEEDS:
-        prefix, tables = f"sp{speed}-" * (speed != 1 or options.always_include_prefix), dict(original.tables)
+        prefix = f"sp{speed}-" if speed != 1 or options.always_include_prefix else ""
+        tables = dict(original.tables)
         tables["wav.scp"] = {
             k: own._replace(speed=own.speed * speed).command(place) for k, (place, own) in audio.items()
         }
         tables.setdefault("utt2uniq", {key: key for key in original.speaker_of})
         try:
-            tables |= {
-                n: _slowed(tables[n], speed, n == "segments")
-                for n in ("segments", "utt2dur", "reco2dur")
-                if n in tables
-            }
+            tables |= {name: _slowed(tables[name], speed, first) for name, first in _TIMES.items() if name in tables}
         except ValueError as error:
             raise SenoneError(f"a time is not a number: {error}", source) from None
         if "segments" in tables:
