@@ -220,6 +220,12 @@ def test_a_cmd_that_cannot_be_honoured_is_refused(cmd, reason):
         Command.parse(cmd).submission()
 
 
+def test_an_open_quote_in_a_sites_rules_is_named(tmp_path):
+    rules = write(tmp_path / "site.conf", "command sbatch\noption mem=* --comment='big\n")
+    with pytest.raises(SenoneError, match=r"site\.conf:2: .*no closing quotation"):
+        Command.parse(f"slurm.pl --config {rules}").submission()
+
+
 @pytest.mark.parametrize(
     "options", ["--recipe=chain", "--recipe=chain-lstm --optimiser=natural-gradient", "--recipe=tanh"]
 )

@@ -30,6 +30,14 @@ _ASKS_FOR_NOTHING = {"mem": "0", "gpu": "0", "num_threads": "1"}
 _RULE = re.compile(r"(?P<kind>option|default)\s+(?P<name>[\w-]+)=(?P<value>\S+)\s*(?P<words>.*)")
 
 
+def _words(text: str, path: Path | None = None, line: int | None = None) -> list[str]:
+    """Of `--cmd` itself, or of a line of its rules."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise SenoneError(f"{'' if path else '--cmd '}{text!r}: {str(error).lower()}", path, line) from None
+
+
 @dataclass(frozen=True)
 class Command:
     script: str
@@ -40,10 +48,7 @@ class Command:
 
     @classmethod
     def parse(cls, text: str) -> "Command":
-        try:
-            script, *words = shlex.split(text) or [LOCAL]
-        except ValueError as error:
-            raise SenoneError(f"--cmd {text!r}: {str(error).lower()}") from None
+        script, *words = _words(text) or [LOCAL]
         if (script := PurePath(script).name) == "retry.pl":  # lost tasks are always tried again
             return cls.parse(shlex.join(words[2:] if words[:1] == ["--num-tries"] else words))
         if script not in (LOCAL, SLURM, GRID_ENGINE):
@@ -82,12 +87,12 @@ class Command:
         command, rules = [], {}
         for number, line in read_lines(path) if has_rules else enumerate(_USUAL_RULES[self.script]):
             if (line := line.partition("#")[0].strip()).startswith("command "):
-                command = shlex.split(line)[1:]
+                command = _words(line, path, number)[1:]
             elif rule := _RULE.fullmatch(line):
                 if rule["kind"] == "default":
                     asked.setdefault(rule["name"], rule["value"])
                 else:
-                    rules[rule["name"], rule["value"]] = shlex.split(rule["words"])
+                    rules[rule["name"], rule["value"]] = _words(rule["words"], path, number)
             elif line:
                 expected = "`command ...`, `option name=value ...` or `default name=value`"
                 raise SenoneError(f"expected {expected}", path, number)

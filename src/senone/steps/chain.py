@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from senone.errors import SenoneError
+from senone.errors import SenoneError, blaming
 from senone.graph.lang import Lang
 from senone.hmm.topology import Topology
 from senone.io.files import copy
@@ -55,10 +55,8 @@ def build_tree(
 def xconfig_to_configs(*, options: XconfigOptions) -> None:
     """Check --xconfig-file. --config-dir gets its copy `xconfig`, its context `vars` and a network `ref.raw`."""
     network, folder = Xconfig.read(options.xconfig_file).network, options.config_dir
-    try:
+    with blaming(options.xconfig_file):
         left, right = lower(network).context
-    except SenoneError as error:
-        raise SenoneError(str(error), options.xconfig_file) from None
     copy(options.xconfig_file, folder / "xconfig")
     write_lines(folder / "vars", [f"model_left_context={left}", f"model_right_context={right}"])
     write_object(folder / "ref.raw", lambda out: write_nnet3(out, network))

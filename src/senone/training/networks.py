@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from senone.errors import SenoneError
+from senone.errors import SenoneError, blaming
 from senone.io.text import read_lines
 from senone.nnet.lowering import SIDE_INPUT, lower
 from senone.nnet.plan import make_plan
@@ -32,10 +32,8 @@ class Blueprint:
         if not _FEWEST_BINS <= dims["input"] <= _MOST_BINS:
             allowed = f"from {_FEWEST_BINS} to {_MOST_BINS}"
             raise SenoneError(f"its input must have {allowed} MFCCs, not {dims['input']}", path)
-        try:
+        with blaming(path):
             make_plan(lower(network, training=True))
-        except SenoneError as error:
-            raise SenoneError(str(error), path) from None
         return blueprint
 
     def lines(self, num_pdfs: int) -> list[str]:
