@@ -19,7 +19,7 @@ from senone.lattice.recutting import by_words
 from senone.lattice.word_times import WordBoundaries
 from senone.runtime.workers import Workers
 from senone.training.alignment_lattices import read_phone_graphs
-from senone.training.alignments import read_alignments
+from senone.training.alignments import each_alignment
 
 WORDS, TEXT, GRAPH = Path("data/lang/words.txt"), Path("data/test/text"), "exp/chain_tree/graph"
 CHAIN = "--acwt", 1, "--post-decode-acwt", 10, "--lattice-beam", 6
@@ -344,7 +344,7 @@ def test_lattices_as_alignments(sh, features, tmp_path):
         f"{lattices(tmp_path / 'lats')} | lattice-best-path --acoustic-scale=0.1 ark:- ark:/dev/null ark:-"
     )
     model = read_object(Path("exp/tri3/final.mdl"), TransitionModel.read)
-    assert agreement(best, read_alignments(tmp_path / "ali", model)) > 0.995
+    assert agreement(best, dict(each_alignment(tmp_path / "ali", model))) > 0.995
     graphs = [graph for _, graph in read_phone_graphs(tmp_path / "lats", Path("exp/tri3/final.mdl"), Workers())]
     assert sum(len(graph.arcs) for graph in graphs) > 1.2 * sum(len(graph.best.phones) for graph in graphs)
     supervised = sh(

@@ -15,7 +15,7 @@ from senone.hmm.transitions import TransitionModel
 from senone.io.kaldi import Reader, read_object
 from senone.io.tables import Table
 from senone.io.text import read_keyed
-from senone.training.alignments import read_alignments
+from senone.training.alignments import each_alignment
 
 CHAIN, GRAPH, NNET2 = "exp/chain_lstmb_online", "exp/chain_tree/graph", "exp/nnet2_online"
 SEARCH = "--frame-subsampling-factor=3 --acoustic-scale=1.0 --beam=15 --max-active=7000 --lattice-beam=1"
@@ -140,7 +140,7 @@ def test_alignment_straight_from_audio(sh, tmp_path, segments):
         f"{features} && {graphs} | nnet-align-compiled {scales} {NNET2}/final.mdl ark:- ark:{tmp_path}/feats ark:-"
     )
     model = read_object(ali / "final.mdl", TransitionModel.read)
-    assert agreement(read_alignments(ali, model), theirs, model.pdf) >= 0.99
+    assert agreement(dict(each_alignment(ali, model)), theirs, model.pdf) >= 0.99
     assert len(integer_lists(f"gunzip -c {ali}/ali.*.gz | ali-to-phones {ali}/final.mdl ark:- ark:-")) == 125
     assert "fcaw-an407" in (ali / "log/align.1.log").read_text()
     names = {path.name for path in ali.iterdir()}

@@ -24,7 +24,7 @@ from senone.io.text import read_keyed
 from senone.nnet.examples import ExampleArchive
 from senone.nnet.files import NetworkModel
 from senone.training import tanh_training
-from senone.training.alignments import read_alignments, read_transforms
+from senone.training.alignments import each_alignment, read_transforms
 from senone.training.dataset import Dataset
 
 BRIEF = "--num-iters", 8, "--max-iter-inc", 5, "--realign-iters", "3 6"
@@ -122,7 +122,7 @@ def test_alignments_and_transforms_from_kaldis_model_equal_kaldis(sh, features, 
     model = read_object(Path("exp/tri3/final.mdl"), TransitionModel.read)
     senone("steps", "align_si", "--boost-silence", 1.5, "data/test", "data/lang", "exp/tri3", tmp_path / "si")
     boosted = "'gmm-boost-silence --boost=1.5 1 exp/tri3/final.mdl -|'"
-    assert agreement(read_alignments(tmp_path / "si", model), integer_lists(kaldi_align(boosted))) > 0.995
+    assert agreement(dict(each_alignment(tmp_path / "si", model)), integer_lists(kaldi_align(boosted))) > 0.995
 
     senone("steps", "align_fmllr", "data/test", "data/lang", "exp/tri3", ours := tmp_path / "fmllr")
     sh(
@@ -139,7 +139,7 @@ def test_alignments_and_transforms_from_kaldis_model_equal_kaldis(sh, features, 
             ids, frames = first_pass[item.id], mixtures.front_end.apply(data.features[item.id], data.cmvn[speaker])
             stats.add(mixtures.mixtures, frames, model.pdf[ids], weights[ids])
         assert np.linalg.norm(stats.fmllr() - theirs[speaker]) < 0.05 * np.linalg.norm(theirs[speaker] - np.eye(40, 41))
-    assert agreement(read_alignments(ours, model), integer_lists(kaldi_align("exp/tri3/final.mdl", ours))) > 0.995
+    assert agreement(dict(each_alignment(ours, model)), integer_lists(kaldi_align("exp/tri3/final.mdl", ours))) > 0.995
 
 
 def test_a_rung_starts_from_kaldis_alignments(sh, features, tmp_path):

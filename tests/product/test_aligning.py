@@ -23,7 +23,7 @@ from senone.recognize.aligning import matching
 from senone.recognize.aligning import page as checking
 from senone.recognize.aligning.speechless import is_speechless
 from senone.runtime.workers import Workers
-from senone.training.alignments import read_alignments
+from senone.training.alignments import each_alignment
 
 SAID = "remind george about football tomorrow turn down kitchen radio"
 
@@ -246,7 +246,7 @@ def mixed(tmp_path_factory):
 def test_kaldis_format_holds_the_utterances_that_match(gmm_model, mixed, tmp_path, capsys):
     senone("align", mixed, "--model", gmm_model, "--out", tmp_path, "--format", "kaldi")
     assert "skipped slip: " in capsys.readouterr().err
-    alignments = read_alignments(tmp_path, read_object(tmp_path / "final.mdl", TransitionModel.read))
+    alignments = dict(each_alignment(tmp_path, read_object(tmp_path / "final.mdl", TransitionModel.read)))
     assert list(alignments) == ["right"]
     assert len(alignments["right"]) / 100 == pytest.approx(soundfile.info(next(mixed.glob("*.wav"))).duration, abs=0.03)
 

@@ -2,15 +2,18 @@
 
 import mmap
 import os
+import shutil
 import stat
+import tempfile
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from senone.io.files import StrPath, read_bytes
+from senone.io.files import StrPath, naming, open_input, read_bytes
 from senone.io.kaldi import Buffer
 
 _ENTRIES_HELD = 128
+_MOST_IN_MEMORY = 1 << 25
 
 
 class _Mapped(mmap.mmap):
@@ -18,11 +21,21 @@ class _Mapped(mmap.mmap):
 
 
 def mapped(path: Path) -> Buffer:
-    """A file's bytes. Its pages stop counting as memory when the buffer goes. Packed files and pipes are read whole."""
-    if path.suffix.lower() in (".gz", ".xz") or not path.is_file() or not path.stat().st_size:
-        return read_bytes(path)
-    with path.open("rb") as stream:
-        return _Mapped(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    """A file's bytes. Its pages stop counting as memory when the buffer goes.
+
+    Packed files and pipes are read whole: into memory, or if they are long, into a temporary file.
+    """
+    if path.suffix.lower() not in (".gz", ".xz") and path.is_file() and path.stat().st_size:
+        with path.open("rb") as stream:
+            return _Mapped(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    with open_input(path) as source:
+        if len(start := source.read(_MOST_IN_MEMORY)) < _MOST_IN_MEMORY:
+            return start
+        with naming(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as whole:
+            whole.write(start)
+            shutil.copyfileobj(source, whole, 1 << 20)
+            whole.flush()
+            return _Mapped(whole.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def kept_mapped(path: StrPath) -> Buffer:

@@ -11,7 +11,7 @@ import numpy as np
 from senone.errors import SenoneError
 from senone.io.files import open_output
 from senone.io.kaldi import Reader, Writer
-from senone.io.mapping import kept_mapped, let_go
+from senone.io.mapping import kept_mapped, let_go, mapped
 from senone.io.spool import limited, printed_by
 from senone.io.text import read_keyed, write_lines
 
@@ -116,7 +116,7 @@ class Table(Mapping[str, T], Generic[T]):
 
 def read_ark(source: Path | str, parser: Callable[[Reader], T]) -> Iterator[tuple[str, T]]:
     """Each entry of an archive: a file, or a string that ends in `|` for a command that prints one."""
-    reader = Location(source).open() if isinstance(source, str) else Reader(kept_mapped(source), source)
+    reader = Location(source).open() if isinstance(source, str) else Reader(mapped(source), source)
     for key, _, value in _entries(reader, parser):
         yield key, value
 

@@ -30,7 +30,7 @@ from senone.steps.held_out import copies
 from senone.steps.ivector_folder import EXTRACTOR_ID, read_ivectors
 from senone.steps.placement import Placement
 from senone.training.alignment_lattices import read_phone_graphs
-from senone.training.alignments import read_phone_spans
+from senone.training.alignments import read_phones
 from senone.training.chain_examples import (
     SUPERVISION,
     ChainExamples,
@@ -184,7 +184,7 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
     _check_outputs(network, transitions, start)
 
     data = Dataset.read(options.feat_dir)
-    phones = (spans.phones for spans in read_phone_spans(options.tree_dir).values())
+    phones = (own for _, own in read_phones(options.tree_dir))
     write_denominator(out, phones, tree, transitions, options.lm_opts)
     egs = _egs(options, workers)
     whole = _all_examples(data, egs, options, trainer)

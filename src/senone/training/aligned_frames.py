@@ -2,7 +2,8 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -53,6 +54,24 @@ class _MlltStats:
         self.mixtures.merge(other.mixtures)
 
 
+class _Stretches(Mapping[str, np.ndarray]):
+    def __init__(self, path: str, places: dict[str, tuple[int, int]]):
+        self._path, self._places = path, places
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        first, count = self._places[key]
+        return np.fromfile(self._path, np.int32, count, offset=4 * first)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
 class Joined(NamedTuple):
     """The shards end to end, for drawing frames at random on this machine."""
 
@@ -87,9 +106,11 @@ class AlignedFrames:
         self.shards = [replace(shard, alignment_file=path) for shard in self.shards]
         return path
 
-    def alignments(self) -> dict[str, np.ndarray]:
-        ids = np.asarray(np.memmap(self._alignment_file(self.version), np.int32, "c"))
-        return {item.id: ids[shard.first :][span] for shard in self.shards for item, span, _ in shard.aligned()}
+    def alignments(self) -> Mapping[str, np.ndarray]:
+        """Of the utterances that have one. Each is read when it is asked for."""
+        path = str(self._alignment_file(self.version))
+        spans = {item.id: (shard.first, span) for shard in self.shards for item, span, _ in shard.aligned()}
+        return _Stretches(path, {key: (first + s.start, s.stop - s.start) for key, (first, s) in spans.items()})
 
     def joined(self) -> Joined:
         with naming(self.scratch), TemporaryFile(dir=self.scratch) as stream:
@@ -123,16 +144,31 @@ class AlignedFrames:
         tasks = ((s, {name: self.transforms[name] for name in s.speakers()} if transforms else {}) for s in self.shards)
         list(self.workers.map(load, tasks))
 
-    def load_alignments(self, alignments: Mapping[str, np.ndarray]) -> None:
-        if not any(item.id in alignments for item in self.data.items):
-            raise SenoneError("none of the data's utterances has an alignment")
-        with open_output(self.use_alignment(self.version + 1)) as stream:
-            for item in self.data.items:
-                ids = alignments[item.id] if item.id in alignments else np.zeros(item.num_frames)
-                if len(ids) != item.num_frames:
-                    frames = f"{len(ids)} frames, but its features have {item.num_frames}"
-                    raise SenoneError(f"the alignment of {item.id} has {frames}")
+    @contextmanager
+    def new_alignment(self) -> Iterator[Callable[[str, np.ndarray], None]]:
+        """Yield a function that takes an utterance's, in any order. Those of other corpora are passed over."""
+        spans, given = {item.id: span for item, span in Shard(self.data, 0).spans()}, set()
+
+        def put(key: str, ids: np.ndarray) -> None:
+            if span := spans.get(key):
+                if len(ids) != span.stop - span.start:
+                    frames = f"{len(ids)} frames, but its features have {span.stop - span.start}"
+                    raise SenoneError(f"the alignment of {key} has {frames}")
+                stream.seek(4 * span.start)
                 stream.write(np.ascontiguousarray(ids, np.int32).data)
+                given.add(key)
+
+        with open_output(self._alignment_file(self.version + 1)) as stream:
+            stream.truncate(4 * self.data.num_frames)
+            yield put
+        if not given:
+            raise SenoneError("none of the data's utterances has an alignment")
+        self.use_alignment(self.version + 1)
+
+    def load_alignments(self, entries: Iterable[tuple[str, np.ndarray]]) -> None:
+        with self.new_alignment() as put:
+            for key, ids in entries:
+                put(key, ids)
 
     def realign(self, align: Callable[[Shard], Mapping[str, np.ndarray | UtteranceError]]) -> dict[str, str]:
         """Utterances that `align` leaves out have no alignment. Returns the reason for each that failed."""

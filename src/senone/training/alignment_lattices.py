@@ -50,7 +50,6 @@ def align_fmllr_lats(rung: Rung, source: Path, options: AlignLatticeOptions) -> 
     weights, speakers = Weights(options.alignment().acoustic_scale), corpus.data.speakers()
     made = corpus.workers.map(lattice_maker(rung, model, options), corpus.shards)
     outcomes = (pair for lattices in made for pair in lattices.items())
-    alignments = {}
     rung.failed = {}
 
     def job(names: list[str]) -> Iterator[tuple[str, Lattice]]:
@@ -58,11 +57,11 @@ def align_fmllr_lats(rung: Rung, source: Path, options: AlignLatticeOptions) -> 
             if isinstance(lattice, UtteranceError):
                 rung.failed[key] = str(lattice)
             else:
-                alignments[key] = best_path(lattice, weights).alignment
+                put(key, best_path(lattice, weights).alignment)
                 yield key, lattice
 
-    write_lattices(rung.out, map(job, split_speakers(speakers, rung.num_jobs)))
-    corpus.load_alignments(alignments)
+    with corpus.new_alignment() as put:
+        write_lattices(rung.out, map(job, split_speakers(speakers, rung.num_jobs)))
     rung.write(model)
 
 

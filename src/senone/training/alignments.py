@@ -1,6 +1,6 @@
 """Alignment folders: `ali.N.gz`, `trans.N` and `num_jobs`, beside the model that made them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import TypeVar
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from senone.corpus.splitting import split_speakers
 from senone.errors import SenoneError, some
-from senone.hmm.alignment import PhoneSpans, is_path, split_phones
+from senone.hmm.alignment import is_path, split_phones
 from senone.hmm.transitions import TransitionModel
 from senone.io.job_files import mark_unfinished, read_num_jobs, write_num_jobs
 from senone.io.kaldi import Reader, Writer, read_object
@@ -17,23 +17,26 @@ from senone.io.tables import read_ark, remove_later_jobs, write_ark
 T = TypeVar("T")
 
 
-def read_by_job(folder: Path, pattern: str, parser: Callable[[Reader], T]) -> dict[str, T]:
-    """All entries of the archives named by `pattern`, such as `ali.{}.gz`, for each of the folder's jobs."""
+def _entries(folder: Path, pattern: str, parser: Callable[[Reader], T]) -> Iterator[tuple[str, T]]:
     count = read_num_jobs(folder) or max(1, len(list(folder.glob(pattern.format("[0-9]*")))))
-    paths = (folder / pattern.format(job + 1) for job in range(count))
-    return {key: value for path in paths for key, value in read_ark(path, parser)}
+    return (entry for job in range(count) for entry in read_ark(folder / pattern.format(job + 1), parser))
 
 
-def read_alignments(folder: Path, model: TransitionModel) -> dict[str, np.ndarray]:
-    alignments = read_by_job(folder, "ali.{}.gz", Reader.table_integers)
-    if wrong := next((key for key, ids in alignments.items() if not is_path(ids, model)), None):
-        raise SenoneError(f"the alignment of {wrong} was not made by the model beside it", folder)
-    return alignments
+def read_by_job(folder: Path, pattern: str, parser: Callable[[Reader], T]) -> dict[str, T]:
+    """All entries of the archives named by `pattern`, such as `trans.{}`, for each of the folder's jobs."""
+    return dict(_entries(folder, pattern, parser))
 
 
-def read_phone_spans(folder: Path) -> dict[str, PhoneSpans]:
+def each_alignment(folder: Path, model: TransitionModel) -> Iterator[tuple[str, np.ndarray]]:
+    for key, ids in _entries(folder, "ali.{}.gz", Reader.table_integers):
+        if not is_path(ids, model):
+            raise SenoneError(f"the alignment of {key} was not made by the model beside it", folder)
+        yield key, ids
+
+
+def read_phones(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     model = read_object(folder / "final.mdl", TransitionModel.read)
-    return {key: split_phones(ids, model) for key, ids in read_alignments(folder, model).items()}
+    return ((key, split_phones(ids, model).phones) for key, ids in each_alignment(folder, model))
 
 
 def read_transforms(folder: Path) -> dict[str, np.ndarray]:

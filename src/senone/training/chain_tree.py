@@ -23,7 +23,7 @@ from senone.lang.symbols import check_phones_compatible
 from senone.lattice.word_times import WordBoundaries
 from senone.options import Options, Words
 from senone.runtime.progress import log
-from senone.training.alignments import read_alignments, read_transforms
+from senone.training.alignments import each_alignment, read_transforms
 from senone.training.dataset import Item
 from senone.training.gmm_options import ContextOptions
 from senone.training.gmm_stages import Rung, tree_for
@@ -67,7 +67,7 @@ def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> Ite
     corpus, old = rung.corpus, read_object(source / "final.mdl", TransitionModel.read)
     if (source / "phones.txt").exists():
         check_phones_compatible(rung.lang.folder / "phones.txt", source / "phones.txt")
-    corpus.load_alignments(read_alignments(source, old))
+    corpus.load_alignments(each_alignment(source, old))
     corpus.load_frames(FrontEnd.read(source), read_transforms(source))
     step, context = options.frame_subsampling_factor, options.context_opts
 

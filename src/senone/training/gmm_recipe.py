@@ -9,7 +9,7 @@ from senone.features.context import SpliceOptions
 from senone.io.files import copy
 from senone.lang.pronunciation_probs import Spoken, with_probabilities
 from senone.lattice.word_times import WordBoundaries
-from senone.training.alignments import read_phone_spans
+from senone.training.alignments import read_phones
 from senone.training.dataset import Dataset, read_skipped
 from senone.training.gmm_options import AlignSiOptions, DeltasOptions, LdaMlltOptions, MonoOptions, SatOptions
 from senone.training.gmm_stages import Rung, align_si, extend_sat, train_deltas, train_lda_mllt, train_mono, train_sat
@@ -69,9 +69,9 @@ def lang_with_probabilities(run: Run, gmm: Output) -> Output:
     """The same `lang` folder, with the pronunciation and silence probabilities that the GMM's alignments show."""
 
     def utterances() -> Iterator[tuple[list[Spoken], list[bool]]]:
-        boundaries, alignments = WordBoundaries(run.lang.folder), read_phone_spans(gmm.folder)
+        boundaries, alignments = WordBoundaries(run.lang.folder), dict(read_phones(gmm.folder))
         for item in (item for item in run.data.items if item.id in alignments):
-            phones = alignments[item.id].phones.tolist()
+            phones = alignments[item.id].tolist()
             spans = boundaries.spans(phones, item.words) or []
             said = [
                 (run.lang.words[w], tuple(boundaries.name(phones[i]) for i in span))

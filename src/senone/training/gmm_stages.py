@@ -26,7 +26,7 @@ from senone.lang.symbols import check_phones_compatible
 from senone.runtime.progress import log, progress
 from senone.runtime.workers import Workers
 from senone.training.aligned_frames import AlignedFrames
-from senone.training.alignments import read_alignments, read_transforms, write_alignments
+from senone.training.alignments import each_alignment, read_transforms, write_alignments
 from senone.training.checkpoints import Checkpoint
 from senone.training.dataset import Dataset, write_skipped
 from senone.training.flat_start import even_alignment
@@ -66,7 +66,7 @@ class Rung:
 
     def read_aligned(self, source: Path) -> GmmModel:
         model = self.read_model(source)
-        self.corpus.load_alignments(read_alignments(source, model.transitions))
+        self.corpus.load_alignments(each_alignment(source, model.transitions))
         return model
 
     def speech_weights(self, model: GmmModel, silence_weight: float = 0) -> np.ndarray:

@@ -17,7 +17,7 @@ from senone.nnet.examples import Examples, pack_examples
 from senone.runtime.progress import log
 from senone.runtime.workers import Workers
 from senone.training.aligned_frames import AlignedFrames
-from senone.training.alignments import read_alignments, read_by_job
+from senone.training.alignments import each_alignment, read_by_job
 from senone.training.dataset import Dataset, Item, seed_of
 from senone.training.tanh_options import EgsOptions, InputOptions, LdaOptions
 
@@ -39,7 +39,7 @@ class LabelledFrames:
             if transforms.keys().isdisjoint(data.speakers()):
                 raise SenoneError("has no fMLLR transform for any speaker of the data", adapted)
         corpus = AlignedFrames(data, out, workers)
-        corpus.load_alignments(read_alignments(source, self.transitions))
+        corpus.load_alignments(each_alignment(source, self.transitions))
         corpus.load_frames(front_end, transforms)
         self.corpus, self.workers = corpus.joined(), workers.here
         self.width, self._all = options.splice_width, data.items

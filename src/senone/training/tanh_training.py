@@ -25,7 +25,7 @@ from senone.nnet.network import Component, Network
 from senone.nnet.tanh_network import LayerMaker, blend, mixed_up, repair, trained_layers
 from senone.runtime.progress import log, progress
 from senone.runtime.workers import Workers, torch_on_one_thread
-from senone.training.alignments import read_alignments
+from senone.training.alignments import each_alignment
 from senone.training.dataset import Dataset
 from senone.training.descent import Totals
 from senone.training.frame_classifier import FrameClassifier, average_slopes, best_blend, train_pass
@@ -212,7 +212,7 @@ def _norms(old: Component, new: Component) -> tuple[float, float]:
 def _with_counts(model: NetworkModel, source: Path, power: float) -> NetworkModel:
     """With the transition probabilities and the priors of an alignment folder."""
     transitions, counts = model.transitions, np.zeros(model.transitions.num_ids + 1)
-    for ids in read_alignments(source, transitions).values():
+    for _, ids in each_alignment(source, transitions):
         np.add.at(counts, ids, 1)
     priors = np.maximum(np.bincount(transitions.pdf[1:], counts[1:]) / counts.sum(), PRIOR_FLOOR) ** power
     return replace(model, transitions=transitions.reestimated(counts), priors=priors / priors.sum())
