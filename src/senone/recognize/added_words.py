@@ -59,11 +59,11 @@ def read_new_words(path: Path) -> dict[str, list[str]]:
 class WordAdder:
     def __init__(self, graph: DecodingGraph, pronouncer: Pronouncer, layout: Layout):
         self._graph, self._words = graph, graph.words
-        self._pronouncer, self._layout, tree = pronouncer, layout, pronouncer.tree
+        self._pronouncer, self._layout = pronouncer, layout
+        tree = pronouncer.tree
         if not isinstance(graph.graph, SearchGraph):
-            raise SenoneError(
-                "words can't be added to a graph in two parts: make one with `senone graph`", graph.folder
-            )
+            message = "words can't be added to a graph in two parts: make one with `senone graph`"
+            raise SenoneError(message, graph.folder)
         self._junctions = Junctions(graph.graph, tree, pronouncer.transitions, graph.boundaries.positions)
 
     def pronounced(self, words: NewWords) -> dict[str, list[Pronunciation]]:
@@ -87,9 +87,9 @@ class WordAdder:
 
     def graph_with(self, words: Mapping[str, list[Pronunciation]]) -> tuple[DecodingGraph, list[int]]:
         """A copy of the graph with `words`, and their labels."""
-        graph = self._graph
         _check_count(len(words))
-        pronouncer, ids, phones = self._pronouncer, dict(self._words.ids), self._pronouncer.phone_set.phones.ids
+        graph, pronouncer = self._graph, self._pronouncer
+        ids, phones = dict(self._words.ids), pronouncer.phone_set.phones.ids
         free = max(ids.values()) + 3  # a G.carpa may have the next two for the ends of a sentence
         entries = pronouncer.placed(entry for own in words.values() for entry in own)
         for number, own in enumerate(words.values(), free):

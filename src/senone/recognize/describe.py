@@ -61,11 +61,9 @@ def _object(reader: Reader, path: Path) -> Facts:
 
 def _array(reader: Reader) -> Facts:
     shape = reader.stored_array().shape
-    return (
-        {"type": "matrix", "rows": shape[0], "columns": shape[1]}
-        if len(shape) == 2
-        else {"type": "vector", "dim": shape[0]}
-    )
+    if len(shape) == 2:
+        return {"type": "matrix", "rows": shape[0], "columns": shape[1]}
+    return {"type": "vector", "dim": shape[0]}
 
 
 def _archive(path: Path) -> Facts:
@@ -112,16 +110,15 @@ def _mixtures(mixtures: Mixtures) -> Facts:
 
 def _network(network: Network) -> Facts:
     program = lower(network)
-    (left, right), plan = program.context, make_plan(program)
+    left, right = program.context
+    plan = make_plan(program)
     kinds = Counter(component.kind.replace("Component", "") for component in network.components.values())
-    recurrence = (
-        "backwards" if plan.recurs_backwards else "forwards" if any(stage.lags for stage in plan.stages) else "none"
-    )
+    recurrence = "forwards" if any(stage.lags for stage in plan.stages) else "none"
     return {f"{name} dim": dim for name, dim in sorted(network.input_dims().items())} | {
         "output dim": plan.ops[plan.outputs["output"].op].dim,
         "left context": left,
         "right context": right,
-        "recurrence": recurrence,
+        "recurrence": "backwards" if plan.recurs_backwards else recurrence,
         "parameters": network.num_parameters,
         "components": ", ".join(f"{count} {kind}" for kind, count in kinds.items()),
     }
@@ -144,11 +141,8 @@ def _acoustic_model(reader: Reader) -> Facts:
 
 
 def _symbols(folder: Path) -> Facts:
-    tables = {
-        name: SymbolTable.read(folder / f"{name}.txt")
-        for name in ("words", "phones")
-        if (folder / f"{name}.txt").exists()
-    }
+    paths = {name: folder / f"{name}.txt" for name in ("words", "phones")}
+    tables = {name: SymbolTable.read(path) for name, path in paths.items() if path.exists()}
     if (path := folder / "Gr.fst").exists():
         inside: dict[str, int] = {}
         Reader(mapped(path), path).parse(lambda reader: Header.read(reader, inside))
@@ -175,13 +169,11 @@ def _model_folder(folder: Path) -> Facts:
     facts: Facts = {"type": "Kaldi online folder" if layout.online_config and layout.am == folder else origin}
     facts |= {key: description[key] for key in ("recipe", "hours") if key in description}
     facts |= {("acoustic model" if name == "type" else name): value for name, value in describe(layout.model).items()}
-    if layout.online_config or any(
-        (folder / name).exists() for name in ("conf/mfcc.conf", "conf/fbank.conf", "mfcc.conf")
-    ):
+    if layout.online_config or _has(folder, "conf/mfcc.conf", "conf/fbank.conf", "mfcc.conf"):
         setup = layout.online_setup()
         features = f"{setup.features.dim} {type(setup.features).__name__.removesuffix('Options').lower()}"
         facts |= {
-            "features": features + ", online CMVN" * bool(setup.cmvn),
+            "features": f"{features}, online CMVN" if setup.cmvn else features,
             "sample rate": int(setup.features.sample_frequency),
         }
         facts |= {"ivector dim": setup.ivectors.extractor.dim} if setup.ivectors else {}

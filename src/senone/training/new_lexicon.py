@@ -59,7 +59,8 @@ class PhoneSet:
         unknown = next(iter(_named([entry.word for entry in entries], *unknown_names)), None)
         if unknown is None:
             noises = _named(silences, *_NOISE_NAMES) or [phone for phone in silences if phone != pause] or [pause]
-            entries = [*entries, Pronunciation(unknown := unknown_names[0], (noises[0],))]
+            unknown = unknown_names[0]
+            entries = [*entries, Pronunciation(unknown, (noises[0],))]
         dictionary = Dictionary.of(entries, self._phones, silences, pause, unknown)
         if self._old and any(entry.pauses for entry in old):
             return _with_learnt_probabilities(dictionary, old, read_sentence_pauses(self._old.folder))
