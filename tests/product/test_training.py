@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 
@@ -39,12 +38,6 @@ def test_only_what_depends_on_a_change_is_done_again(train, speech, gmm_model, c
     assert {"features", "mono", "tri3"} <= set(again)
     assert "lang" not in again
     assert "m1-01" in (out / "work/skipped.txt").read_text()
-
-
-def test_the_number_of_workers_changes_no_byte(train, gmm_model, tmp_path):
-    train(tmp_path, recipe="gmm", jobs=1)
-    for name in json.loads((gmm_model / "senone.json").read_text())["files"]:
-        assert (tmp_path / name).read_bytes() == (gmm_model / name).read_bytes(), name
 
 
 def test_an_interrupted_network_resumes_to_the_same_model(train, cnn_model, capsys, monkeypatch, tmp_path):

@@ -5,6 +5,7 @@ history that it was seen after.
 """
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from pydantic import Field, model_validator
 from senone.fst.fst import Fst, from_columns
 from senone.hmm.topology import PHONE_BITS
 from senone.options import Options
+
+_SEQUENCES_AT_ONCE = 2048
 
 
 class PhoneLmOptions(Options):
@@ -29,14 +32,23 @@ class PhoneLmOptions(Options):
         return self
 
 
+def _counted(sequences: Iterable[np.ndarray], longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """The packed n-grams and their counts. Only some of the sequences are held at a time."""
+    # Zeros between sequences are the next one's history, and the first of them is the "phone" that ends the last.
+    gap, remaining = np.zeros(longest, np.int64), iter(sequences)
+    ngrams, counts = np.empty(0, np.int64), np.empty(0, np.int64)
+    while some := list(islice(remaining, _SEQUENCES_AT_ONCE)):
+        stream = np.concatenate([gap, *(part for sequence in some for part in (sequence, gap))])
+        places = np.flatnonzero((stream > 0) | (np.roll(stream, 1) > 0))
+        packed = sum(stream[places - back] << PHONE_BITS * back for back in range(longest + 1))
+        ngrams, which = np.unique(np.append(ngrams, packed), return_inverse=True)
+        counts = np.bincount(which, np.append(counts, np.ones(len(places)))).astype(np.int64)
+    return ngrams, counts
+
+
 def phone_lm(sequences: Iterable[np.ndarray], options: PhoneLmOptions) -> Fst:
     longest = options.ngram_order - 1
-    # Zeros between sequences are the next one's history, and the first of them is the "phone" that ends the last.
-    gap = np.zeros(longest, np.int64)
-    stream = np.concatenate([gap, *(part for sequence in sequences for part in (sequence, gap))])
-    places = np.flatnonzero((stream > 0) | (np.roll(stream, 1) > 0))
-    packed = sum(stream[places - back] << PHONE_BITS * back for back in range(longest + 1))
-    ngrams, counts = np.unique(packed, return_counts=True)
+    ngrams, counts = _counted(sequences, longest)
     phones, histories = _last(ngrams, 1), ngrams >> PHONE_BITS
 
     shortest, budget = options.no_prune_ngram_order - 1, options.num_extra_lm_states

@@ -147,7 +147,8 @@ class AlignedFrames:
     @contextmanager
     def new_alignment(self) -> Iterator[Callable[[str, np.ndarray], None]]:
         """Yield a function that takes an utterance's, in any order. Those of other corpora are passed over."""
-        spans, given = {item.id: span for item, span in Shard(self.data, 0).spans()}, set()
+        spans = {item.id: span for item, span in Shard(self.data, 0).spans()}
+        given: set[str] = set()
 
         def put(key: str, ids: np.ndarray) -> None:
             if span := spans.get(key):

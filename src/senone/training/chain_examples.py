@@ -1,6 +1,7 @@
 """Minibatches for LF-MMI, cut from memory-mapped features as they are needed. Nothing is copied to disk."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -70,6 +71,33 @@ class Share(NamedTuple):
     @property
     def length(self) -> int:
         return max(chunk.length for chunk in self.chunks)
+
+
+@dataclass(frozen=True)
+class Minibatches:
+    """Those of one pass. Their chunks are rows of numbers until they are asked for, as there may be millions."""
+
+    takes: list[Take]
+    chunks: np.ndarray
+    """[chunks, 8]: the fields of `Chunk`, with the take as its index."""
+    batches: list[tuple[range, list[int | None]]]
+    """Each one's chunks, and its shares' seeds."""
+    share_size: int
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[list[Share]]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> list[Share]:
+        rows, seeds = self.batches[index]
+        chunks = [
+            Chunk(self.takes[take], first, length, shift, (left, right), (before, after))
+            for take, first, length, shift, left, right, before, after in self.chunks[rows.start : rows.stop].tolist()
+        ]
+        pieces = even_pieces(len(chunks), self.share_size)
+        return [Share(chunks[first : first + n], seeds[place], place) for place, (first, n) in enumerate(pieces)]
 
 
 class Inputs(NamedTuple):
@@ -154,29 +182,32 @@ class ChainExamples:
             chunks.append(Chunk(take, first, length, shift, (left, right), shared))
         return chunks
 
-    def minibatches(self, number: int | None, recurs: tuple[bool, bool], share_size: int) -> list[list[Share]]:
+    def minibatches(self, number: int | None, recurs: tuple[bool, bool], share_size: int) -> Minibatches:
         """One pass; or with no `number`, one over the originals as they are. Chunks that are alike go together.
 
         From pass to pass, each utterance goes through its versions and its frame shifts in turn. `recurs` says
         whether the network has loops that run forwards, and backwards.
         """
-        options, chunks = self.options, []
+        options, chosen, numbers = self.options, list[Take](), array("i")
         rng = np.random.default_rng([options.seed, number or 0])
         for takes in self.utterances:
             version = shift = 0
             if number is not None:
                 lap, version = divmod(seed_of(takes[0].key) + options.seed + number, len(takes))
                 shift = (lap + version) % options.subsampling - options.subsampling // 2
-            chunks += self._chunks(takes[version], shift, recurs, rng)
+            for chunk in self._chunks(takes[version], shift, recurs, rng):
+                numbers.extend((len(chosen), chunk.first, chunk.length, shift, *chunk.context, *chunk.shared))
+            chosen.append(takes[version])
+        chunks = np.array(numbers).reshape(-1, 8)
         jitter = rng.random(len(chunks)) * (1 if options.chunk_widths else 4)
-        order = np.lexsort((jitter + [c.length for c in chunks], *np.transpose([c.context for c in chunks])))
+        chunks = chunks[np.lexsort((jitter + chunks[:, 2], chunks[:, 4], chunks[:, 5]))]
+        changes = 1 + np.flatnonzero(np.diff(chunks[:, 4:6], axis=0).any(axis=1))
         batches = []
-        for _, group in groupby((chunks[index] for index in order), lambda chunk: chunk.context):
-            for batch in _portions(list(group), [options.minibatch_size, *options.smaller_minibatches]):
-                pieces = even_pieces(len(batch), share_size)
-                seeds = [None if number is None else int(rng.integers(1 << 62)) for _ in pieces]
-                batches.append([Share(batch[a : a + n], seeds[place], place) for place, (a, n) in enumerate(pieces)])
-        return [batches[index] for index in rng.permutation(len(batches))]
+        for first, end in pairwise([0, *changes.tolist(), len(chunks)]):
+            for rows in _portions(range(first, end), [options.minibatch_size, *options.smaller_minibatches]):
+                pieces = even_pieces(len(rows), share_size)
+                batches.append((rows, [None if number is None else int(rng.integers(1 << 62)) for _ in pieces]))
+        return Minibatches(chosen, chunks, [batches[index] for index in rng.permutation(len(batches))], share_size)
 
     def frames(self, share: Share, name: str, first: int, last: int, length: int) -> np.ndarray:
         """[time, batch, dim] for `length` outputs, of which one needs the frames `first` to `last` around it.
@@ -221,7 +252,7 @@ class ChainExamples:
         return (1 / (1 + (times < left) + (times >= [chunk.length for chunk in share.chunks] - right))).astype("f4")
 
 
-def _portions(chunks: list[Chunk], sizes: Sequence[int]) -> list[list[Chunk]]:
+def _portions(chunks: range, sizes: Sequence[int]) -> list[range]:
     """Of each of `sizes` for as long as there are enough. Those of the last size take in what is left, evenly."""
     portions, taken = [], 0
     for size in sizes[:-1]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from senone.errors import SenoneError
-from senone.training.chain_examples import Share
+from senone.training.chain_examples import Minibatches, Share
 from senone.training.chain_options import TrainerOptions
 
 _WARM_UP, _COOL_DOWN = 0.05, 0.7  # shares of the run in which Muon's and AdamW's rates rise from, and fall to, 0
@@ -29,7 +29,17 @@ class Step(NamedTuple):
     job: Job
     done: float
     """The share of all training that is over."""
-    shares: list[Share]
+    minibatches: Minibatches | list[list[Share]]
+    place: int
+    """Of its own among those."""
+
+    @property
+    def shares(self) -> list[Share]:
+        return self.minibatches[self.place]
+
+    def alone(self) -> "Step":
+        """Without the other minibatches."""
+        return self._replace(minibatches=[self.shares], place=0)
 
 
 @dataclass(frozen=True)
@@ -50,15 +60,15 @@ class Schedule:
         count = max(1, int(2 * per_pass * options.passes / (first + last)))
         return [int(0.5 + first + (last - first) * iteration / count) for iteration in range(count)]
 
-    def steps(self, minibatches: Callable[[int], list[list[Share]]], first_iteration: int = 0) -> Iterator[Step]:
+    def steps(self, minibatches: Callable[[int], Minibatches], first_iteration: int = 0) -> Iterator[Step]:
         """The jobs take the passes' minibatches in turn, in equal parts."""
         jobs = [Job(iteration, number) for iteration, count in enumerate(self.jobs) for number in range(count)]
         numbers = itertools.count()
         for passes in range(math.ceil(self.options.passes)):
             batches = minibatches(passes)
-            for index, shares in enumerate(batches):
+            for index in range(len(batches)):
                 if (done := (passes + (index + 0.5) / len(batches)) / self.options.passes) < 1:
-                    step = Step(next(numbers), jobs[int(done * len(jobs))], done, shares)
+                    step = Step(next(numbers), jobs[int(done * len(jobs))], done, batches, index)
                     if step.job.iteration >= first_iteration:
                         yield step
 

@@ -29,7 +29,7 @@ from senone.nnet.plan import Plan, make_plan
 from senone.nnet.torch_backend import BatchnormStats, Extras, TorchNetwork
 from senone.runtime.lanes import WIDTH
 from senone.runtime.workers import Workers
-from senone.training.chain_examples import ChainExamples, Share
+from senone.training.chain_examples import ChainExamples, Minibatches, Share
 from senone.training.chain_options import scheduled_dropout
 from senone.training.descent import Totals
 
@@ -76,9 +76,13 @@ def estimate_input_transform(
     network.components[layer.name] = initial.fixed_affine(stats.network_input(dim))
 
 
-def _some(batches: list[list[Share]], num_chunks: int) -> list[Share]:
-    shares = [share for batch in batches for share in batch]
-    return shares[: 1 + np.searchsorted(np.cumsum([len(share.chunks) for share in shares]), num_chunks)]
+def _some(batches: Minibatches, num_chunks: int) -> list[Share]:
+    shares = []
+    for share in (share for batch in batches for share in batch):
+        shares.append(share)
+        if (num_chunks := num_chunks - len(share.chunks)) <= 0:
+            break
+    return shares
 
 
 class Cut(NamedTuple):
@@ -136,7 +140,7 @@ class ChainTrainer:
                 rules[key] = AdamW(values, factor * options.adam_learning_rate, decay)
         return Separately(rules)
 
-    def minibatches(self, number: int) -> list[list[Share]]:
+    def minibatches(self, number: int) -> Minibatches:
         return self.examples.minibatches(number, self._recurs, self.share_size)
 
     def sample(self, examples: ChainExamples, num_chunks: int = _CHUNKS_FOR_STATISTICS) -> list[Share]:

@@ -102,7 +102,8 @@ class ChainTraining:
         """The jobs of an iteration, side by side."""
         assert self._cluster
         trainer, start = self.trainer, [tensor.cpu().numpy() for tensor in self._averaging.start]
-        tasks = ((trainer.examples.only(share for step in job for share in step.shares), job) for job in jobs)
+        alone = ([step.alone() for step in job] for job in jobs)
+        tasks = ((trainer.examples.only(share for step in job for share in step.shares), job) for job in alone)
         return self._cluster.map(partial(train_job, trainer.network, self.schedule, start), tasks)
 
     def _iterate(self, jobs: list[list[Step]], advance: Callable[[Step], None]) -> None:
