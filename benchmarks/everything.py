@@ -185,11 +185,11 @@ def main() -> None:
     with ThreadPoolExecutor(options.cores) as threads:
         list(threads.map(work, [list(filter(wanted, runs_of(row))) for row in rows]))
     print(processor(), table(rows, results), sep="\n\n")
+    if options.write:
+        PAGE.write_text(MARKED.sub(lambda _: table(list(ROWS.values()), results), PAGE.read_text()))
     for row in rows if options.check else ():
         if row.check:
             print(f"{row.name}: {results.check(row)}")
-    if options.write:
-        PAGE.write_text(MARKED.sub(lambda _: table(list(ROWS.values()), results), PAGE.read_text()))
     sys.exit(f"failed: {', '.join(failures)}" if failures else 0)
 
 

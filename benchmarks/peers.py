@@ -126,10 +126,10 @@ def agreement(ours: str, theirs: str) -> None:
 
     from senone.hmm.transitions import TransitionModel
     from senone.io.kaldi import read_object
-    from senone.training.alignments import read_alignments
+    from senone.training.alignments import each_alignment
 
     model = read_object(Path(ours, "final.mdl"), TransitionModel.read)
-    first, second = (read_alignments(Path(folder), model) for folder in (ours, theirs))
+    first, second = (dict(each_alignment(Path(folder), model)) for folder in (ours, theirs))
     same = np.concatenate([model.pdf[first[key]] == model.pdf[second[key]] for key in first.keys() & second.keys()])
     print(f"same pdf on {same.mean():.2%} of frames")
 
