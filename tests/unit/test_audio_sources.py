@@ -73,11 +73,16 @@ def test_the_quick_look_at_wav_agrees_with_libsndfile(tmp_path):
     rng, taken = np.random.default_rng(0), 0
     for trial in range(600):
         stream, subtype = io.BytesIO(), ["PCM_U8", "PCM_16", "PCM_24", "FLOAT"][trial % 4]
-        soundfile.write(stream, np.zeros((99, 1 + trial % 3)), 16000, subtype, format="WAV")
+        soundfile.write(stream, rng.uniform(-1, 1, (99, 1 + trial % 3)), 16000, subtype, format="WAV")
         content = bytearray(stream.getvalue())
         content[rng.integers(48)] = rng.choice([0, 1, 2, 16, 18, 32, 255])
         path = write(tmp_path / "a.wav", bytes(content[: len(content) - 7 * (trial % 7 == 0)]))
         if header := audio._plain_wav(str(path)):
-            whole, taken = AudioSource.file(path).read(), taken + 1
-            assert header == (whole.rate, whole.duration)
+            (values, rate), whole, taken = (
+                soundfile.read(path, always_2d=True),
+                AudioSource.file(path).read(),
+                taken + 1,
+            )
+            assert (header.rate, header.frames) == (rate, len(values)) == (whole.rate, len(whole.samples))
+            np.testing.assert_allclose(whole.samples, 32768 * values.mean(axis=1), atol=0.01)
     assert taken > 50

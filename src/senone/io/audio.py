@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -116,6 +116,11 @@ class AudioSource:
 
     def blocks(self, start: float = 0.0, end: float | None = None) -> Iterator[Audio]:
         """The same, bit by bit. No length is trusted, because a damaged header can claim any."""
+        plain = None if start else self._plain()
+        if plain and plain.offset and plain.frames <= min(_BLOCK_SAMPLES, np.inf if end is None else end * plain.rate):
+            samples = np.fromfile(self.location.source, "<i2", plain.frames, offset=plain.offset)
+            yield Audio(samples.astype(np.float32), plain.rate)
+            return
         with self._open() as sound:
             first = round(start * sound.samplerate)
             if not sound.frames:
@@ -136,9 +141,8 @@ class AudioSource:
 
     def header(self, thorough: bool = False) -> tuple[int, float]:
         """The sample rate and the duration. Only a `thorough` look finds that a FLAC file was cut short."""
-        place = self.location
-        if not (self.channel or place.offset or place.is_pipe) and (plain := _plain_wav(place.source)):
-            return plain
+        if plain := self._plain():
+            return plain.rate, plain.frames / plain.rate
         with self._open() as sound:
             mono(np.empty((0, sound.channels), np.float32), self.channel)  # which refuses a channel that it lacks
             if not (frames := sound.frames):
@@ -159,6 +163,10 @@ class AudioSource:
                 return hashlib.file_digest(stream, "sha256").hexdigest()
         except (SenoneError, OSError):
             return ""
+
+    def _plain(self) -> "_PlainWav | None":
+        place = self.location
+        return None if self.channel or place.offset or place.is_pipe else _plain_wav(place.source)
 
     def _block(self, sound: soundfile.SoundFile, count: int) -> np.ndarray:
         if sound.subtype == "PCM_16" and sound.channels == 1 and not self.channel:
@@ -226,8 +234,15 @@ def _opened(stored: str | Spool) -> Any:
     return Path(stored).open("rb") if isinstance(stored, str) else stored.open()
 
 
-def _plain_wav(path: str) -> tuple[int, float] | None:
-    """The rate and duration of a whole PCM file, in a tenth of libsndfile's time. All others are left to that."""
+class _PlainWav(NamedTuple):
+    rate: int
+    frames: int
+    offset: int
+    """Of its samples, if they are 16-bit mono and fill the rest of the file. Otherwise 0."""
+
+
+def _plain_wav(path: str) -> _PlainWav | None:
+    """The header of a whole PCM file, in a tenth of libsndfile's time. All others are left to that."""
     try:
         descriptor = os.open(path, _WITHOUT_WAITING)
         try:
@@ -244,7 +259,8 @@ def _plain_wav(path: str) -> tuple[int, float] | None:
     is_plain = (riff, wave, coding, chunk[0]) == (b"RIFF", b"WAVEfmt ", 1, b"data") and size in (16, 18)
     fits = bits in (8, 16, 24, 32) and 0 < channels <= 2 and 8 * frame == channels * bits
     if is_plain and fits and frame <= chunk[1] <= status.st_size - place - 8 and 8000 <= rate <= HIGHEST_RATE:
-        return rate, chunk[1] // frame / rate
+        is_bare = (channels, bits) == (1, 16) and chunk[1] // 2 * 2 == status.st_size - place - 8
+        return _PlainWav(rate, chunk[1] // frame, (place + 8) * is_bare)
     return None
 
 
