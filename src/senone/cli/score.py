@@ -73,7 +73,7 @@ def score(
         if decoding.system in table.get(row, ()):
             row += f" {decoding.path}"
         table[row][decoding.system] = f"{total.rate:.2f}"
-        if len(errors) > 1:
+        if len(errors) > 1 and len(found) > 1:
             table[row][decoding.system] += " [{:.2f}, {:.2f}]".format(*bootstrap_interval(list(errors.values())))
     if len(found) > 1:
         print("", *_comparison(table), sep="\n")
