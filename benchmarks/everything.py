@@ -63,7 +63,7 @@ def runs_of(row: Row) -> Iterator[Run]:
 def _has_compiled_since(moment: float) -> bool:
     kernels = Path(os.environ.get("NUMBA_CACHE_DIR", Path(senone.__file__).parent)).rglob("*.nbi")
     models = Path(os.environ["SENONE_CACHE"]).glob("[!.]*")
-    return any(path.stat().st_mtime > moment for path in (*kernels, *models))
+    return any(path.stat().st_mtime > moment for path in (*kernels, *models) if path.suffix != ".lock")
 
 
 class Results:
