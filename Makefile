@@ -1,5 +1,6 @@
 PYTHON ?= python3
 LIBRI5 ?= ../shared/corpora/libri5
+SCRATCH ?= ../senone-benchmark
 BIN := .venv/bin
 READY := .venv/.installed
 
@@ -17,9 +18,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs Kaldi's programs on the PATH, and the corpora: see docs/performance.md.
+# Needs Kaldi's programs on the PATH, and the corpora: see docs/performance.md. KALDI is a checkout, for its scripts.
 benchmark: $(READY)
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/everything.py --scratch $(SCRATCH) $(if $(KALDI),--kaldi $(KALDI))
 
 # Trains the built-in model, and packs it into src/senone/english.
 english: $(READY)
