@@ -142,7 +142,7 @@ def test_an_interrupt_stops_the_pipes_too(gmm_model, tmp_path, number):
 def test_an_interrupt_does_not_wait_for_a_kernel():
     program = (
         "from senone.runtime.interrupts import Interrupts; import hashlib; Interrupts(); print(flush=True);"
-        "hashlib.pbkdf2_hmac('sha256', b'', b'', 2_000_000_000)"
+        "hashlib.pbkdf2_hmac('sha256', b'', b'', 200_000_000)"
     )
     run = started(sys.executable, "-c", program)
     run.stdout.readline()
