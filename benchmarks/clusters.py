@@ -11,6 +11,7 @@ import json
 import random
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -118,10 +119,12 @@ def _last_saved(work: Path) -> float:
 
 def kills(bench: Bench) -> None:
     """The work that a kill loses is the time since anything was last saved, start-up included."""
-    calm = bench.run(bench.training("calm") + " --epochs 1", 2)
+    bench.run(bench.training("calm") + " --epochs 1", 2)
+    seconds = sum(json.loads(path.read_text())["seconds"] for path in bench.scratch.glob("calm/work/*/.manifest.json"))
+    shutil.rmtree(bench.scratch / "killed", ignore_errors=True)
     rng, command, lost = random.Random(0), shlex.split(f"{SENONE} {bench.training('killed')} --epochs 1"), []
     while True:
-        began, gap = time.time(), rng.uniform(0.2, 1.8) * (calm.seconds / (KILLS + 2) + 12)
+        began, gap = time.time(), rng.uniform(0.2, 1.8) * seconds / KILLS
         with subprocess.Popen(command, cwd=bench.scratch, stderr=subprocess.PIPE, text=True) as run:
             try:
                 said = run.communicate(timeout=gap if len(lost) < KILLS else None)[1]

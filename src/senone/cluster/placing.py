@@ -1,5 +1,6 @@
 """Where a command's work runs: on this machine, on a Dask scheduler, or in a queue's jobs."""
 
+import math
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -17,7 +18,7 @@ _PREFIX = ".senone-cluster-"
 
 
 def _least(*bounds: int | None) -> int | None:
-    return min(filter(None, bounds), default=None)
+    return min((bound for bound in bounds if bound is not None), default=None)
 
 
 @contextmanager
@@ -53,7 +54,7 @@ def placed_workers(
     if scheduler and is_queue:
         raise SenoneError(f"give --scheduler or --cmd {command.script}, not both")
     with ExitStack() as stack:
-        workers = stack.enter_context(local_workers(jobs if jobs is not None and jobs < 1 else cores))
+        workers = stack.enter_context(local_workers(cores))
         if scheduler or is_queue:
             require_extra("cluster", "work on other machines", "distributed", "dask_jobqueue", "cryptography")
             from senone.cluster.dask_cluster import DaskCluster, connected, quiet_dask
@@ -66,7 +67,8 @@ def placed_workers(
                 from senone.cluster.queue_cluster import QueueCluster
 
                 threads = min(threads, cores or threads)
-                count = cores // threads if cores else -(-usual_tasks // threads) if usual_tasks else _USUAL_JOBS
+                usual = math.ceil(usual_tasks / threads) if usual_tasks else _USUAL_JOBS
+                count = cores // threads if cores else usual
                 cluster = stack.enter_context(closing(QueueCluster(command, count, threads, shared)))
             workers = replace(workers, cluster=cluster)
         yield workers

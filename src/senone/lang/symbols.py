@@ -75,6 +75,12 @@ def check_phones_compatible(first: Path, second: Path) -> None:
         raise SenoneError(f"the phone sets of {first} and {second} differ, in {some(differing)}")
 
 
+def check_same_phones(first: Path, second: Path) -> None:
+    """Of two folders, where both list theirs. Older ones do not."""
+    if all(path.exists() for path in (first / "phones.txt", second / "phones.txt")):
+        check_phones_compatible(first / "phones.txt", second / "phones.txt")
+
+
 def check_same_words(first: Path, second: Path, table: SymbolTable | None = None) -> None:
     """Lattices hold words by number, so the second `words.txt` must give the first one's the same numbers.
 

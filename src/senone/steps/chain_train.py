@@ -18,7 +18,7 @@ from senone.hmm.transitions import TransitionModel
 from senone.io.files import copy, digest, read_bytes, require_files
 from senone.io.kaldi import Reader, read_object
 from senone.io.text import write_lines
-from senone.lang.symbols import check_phones_compatible
+from senone.lang.symbols import check_same_phones
 from senone.nnet.files import NetworkModel, read_nnet3
 from senone.nnet.network import Network
 from senone.nnet.xconfig import Xconfig
@@ -176,8 +176,7 @@ def train(*, options: TrainPyOptions, workers: Workers, placement: Placement) ->
     out, began, trainer = options.dir, time.monotonic(), options.trainer(placement.may_use_gpu)
     start, feats = options.input_model or out / "configs" / "xconfig", options.feat_dir / "feats.scp"
     require_files(start, feats, options.tree_dir / "ali.1.gz", options.lat_dir / "final.mdl")
-    if all((folder / "phones.txt").exists() for folder in (options.tree_dir, options.lat_dir)):
-        check_phones_compatible(options.tree_dir / "phones.txt", options.lat_dir / "phones.txt")
+    check_same_phones(options.tree_dir, options.lat_dir)
     tree, transitions = read_hmms(options.tree_dir)
     config = None if options.input_model else Xconfig.read(start, trainer.seed)
     network = config.network if config else read_object(start, _read_network)

@@ -11,7 +11,7 @@ from senone.corpus.splitting import split_speakers
 from senone.errors import SenoneError, UtteranceError
 from senone.hmm.transitions import TransitionModel
 from senone.io.text import write_lines
-from senone.lang.symbols import check_phones_compatible
+from senone.lang.symbols import check_same_phones
 from senone.lattice.folders import write_lattices
 from senone.lattice.lattice import Lattice
 from senone.lattice.paths import depth
@@ -40,8 +40,7 @@ class DecodeOptions(ScoredOptions):
 
 
 def graph_for(graph: Path, source: Path, transitions: TransitionModel) -> DecodingGraph:
-    if (source / "phones.txt").exists() and (graph / "phones.txt").exists():
-        check_phones_compatible(source / "phones.txt", graph / "phones.txt")
+    check_same_phones(source, graph)
     return DecodingGraph(graph, transitions)
 
 

@@ -10,7 +10,7 @@ from senone.graph.folder import read_hmms, write_graph
 from senone.graph.grammar_sources import read_grammar
 from senone.graph.lang import Lang
 from senone.io.files import require_files
-from senone.lang.symbols import check_phones_compatible
+from senone.lang.symbols import check_same_phones
 from senone.options import Options, flag
 from senone.runtime.progress import log
 
@@ -34,8 +34,7 @@ def mkgraph(lang: Path, model: Path, graph: Path, *, options: GraphOptions) -> N
     require_files(lang / "L_disambig.fst", lang / "G.fst", model / "tree", model / "final.mdl")
     if (offset := lang / "phones" / "nonterm_phones_offset.int").exists():
         raise SenoneError("graphs with nonterminal symbols are not supported", offset)
-    if (model / "phones.txt").exists():
-        check_phones_compatible(lang / "phones.txt", model / "phones.txt")
+    check_same_phones(lang, model)
     tree, transitions = read_hmms(model)
     source = Lang(lang)
     for name, context in _CONTEXTS.items():

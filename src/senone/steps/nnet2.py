@@ -5,7 +5,7 @@ from pathlib import Path
 from senone.errors import require_extra
 from senone.graph.lang import Lang
 from senone.io.files import copy, require_files
-from senone.lang.symbols import check_phones_compatible
+from senone.lang.symbols import check_same_phones
 from senone.runtime.workers import Workers
 from senone.steps.held_out import ORIGINALS, copies
 from senone.training import tanh_inputs
@@ -16,8 +16,7 @@ from senone.training.tanh_options import EgsOptions, InputOptions, LdaOptions, T
 
 def _read(data: Path, lang: Path, ali: Path) -> Dataset:
     require_files(data / "feats.scp", lang / "L.fst", ali / "ali.1.gz", ali / "final.mdl", ali / "tree")
-    if (ali / "phones.txt").exists():
-        check_phones_compatible(lang / "phones.txt", ali / "phones.txt")
+    check_same_phones(lang, ali)
     return Dataset.read(data)
 
 

@@ -11,7 +11,7 @@ from senone.features.options import FbankOptions, MfccOptions
 from senone.gmm.ivectors import FILES, paths_in
 from senone.graph.lang import Lang
 from senone.io.files import copy, require_files
-from senone.lang.symbols import check_phones_compatible
+from senone.lang.symbols import check_same_phones
 from senone.options import write_config
 from senone.recognize.layout import Layout
 from senone.recognize.parts import Parts
@@ -38,8 +38,7 @@ def _prepare(name: str, lang: Path, folders: list[Path], options: PrepareOptions
     model = source / f"{options.iter}.mdl"
     extractor_files = list(paths_in(extractor).values()) if extractor else []
     require_files(lang / "phones.txt", model, source / "tree", feature_config, *extractor_files)
-    if (source / "phones.txt").exists():
-        check_phones_compatible(lang / "phones.txt", source / "phones.txt")
+    check_same_phones(lang, source)
     (MfccOptions if kind == "mfcc" else FbankOptions).read(feature_config)
     stated = [path for path in (options.online_cmvn_config, extractor and extractor / FILES["cmvn_config"]) if path]
     if len(cmvn := {OnlineCmvnOptions.read(path) for path in stated}) > 1:

@@ -19,7 +19,7 @@ from senone.hmm.topology import Topology
 from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
 from senone.io.kaldi import read_object, write_object
-from senone.lang.symbols import check_phones_compatible
+from senone.lang.symbols import check_same_phones
 from senone.lattice.word_times import WordBoundaries
 from senone.options import Options, Words
 from senone.runtime.progress import log
@@ -65,8 +65,7 @@ def shuffled_sentences(lang: Lang, words: Collection[int], total: int) -> Iterat
 def build_chain_tree(rung: Rung, source: Path, options: ChainTreeOptions) -> Iterator[tuple[str, np.ndarray]]:
     """Write `tree` and `final.mdl` (transitions only). Returns the alignments for them, made when they are wanted."""
     corpus, old = rung.corpus, read_object(source / "final.mdl", TransitionModel.read)
-    if (source / "phones.txt").exists():
-        check_phones_compatible(rung.lang.folder / "phones.txt", source / "phones.txt")
+    check_same_phones(rung.lang.folder, source)
     corpus.load_alignments(each_alignment(source, old))
     corpus.load_frames(FrontEnd.read(source), read_transforms(source))
     step, context = options.frame_subsampling_factor, options.context_opts

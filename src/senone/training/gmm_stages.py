@@ -22,7 +22,7 @@ from senone.hmm.tree_building import build_tree, cluster_questions, monophone_tr
 from senone.io.files import copy
 from senone.io.job_files import mark_unfinished
 from senone.io.kaldi import write_array
-from senone.lang.symbols import check_phones_compatible
+from senone.lang.symbols import check_same_phones
 from senone.runtime.progress import log, progress
 from senone.runtime.workers import Workers
 from senone.training.aligned_frames import AlignedFrames
@@ -57,8 +57,7 @@ class Rung:
         self.summary = ""
 
     def read_model(self, source: Path) -> GmmModel:
-        if (source / "phones.txt").exists():
-            check_phones_compatible(self.lang.folder / "phones.txt", source / "phones.txt")
+        check_same_phones(self.lang.folder, source)
         model = GmmModel.read(source)
         if model.transitions.topology.shapes() != self.lang.topology.shapes():
             raise SenoneError(f"has other phones or other HMMs than the model in {source}", self.lang.folder / "topo")
