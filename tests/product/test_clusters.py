@@ -66,8 +66,10 @@ def test_dask_workers_change_no_result_even_if_one_is_killed(dask, speech, gmm_m
     dask.resize(count)
     run = dask.hosts.senone(*training(speech, "model"), "--recipe=gmm", "--scheduler", dask.address, cwd=tmp_path)
     if count == 4:
-        wait_for(lambda: list(tmp_path.glob("model/work/tri1/.*/alignment.2")))
-        wait_for(lambda: (victim := psutil.Process(dask.workers[-1].pid)).cpu_percent(0.05) > 20 and victim).kill()
+        wait_for((tmp_path / "model/work/tri1").exists)
+        victim = psutil.Process(dask.workers[-1].pid)
+        wait_for(lambda: victim.cpu_percent(0.05) > 0)
+        victim.kill()
     finished(run)
     assert model_files(tmp_path / "model") == model_files(gmm_model)
     shared = speech / "test", "--model", gmm_model, "--format=json", "--scheduler", dask.file

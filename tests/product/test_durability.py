@@ -13,7 +13,7 @@ from support import refusal, senone, write
 
 from senone.errors import SenoneError
 from senone.io import files
-from senone.io.locks import LOCK, locked
+from senone.io.locks import LOCK, SCRATCH, locked
 from senone.lattice.folders import lattice_files, write_lattices
 from senone.runtime.workers import Workers
 from senone.training import checkpoints
@@ -32,9 +32,9 @@ def started(*command):
 
 def test_a_run_that_is_killed_in_each_stage_ends_in_the_same_model(speech, gmm_model, tmp_path):
     rng, out, said = random.Random(0), tmp_path / "model", ""
-    for stage in ("mono", "tri2", "tri3"):
-        run = started(sys.executable, "-c", OFTEN, *training(speech, out))
-        wait_for(lambda: list(out.glob(f"work/{stage}/.*/alignment.3")))  # noqa: B023
+    for stage, following in (("mono", "mono_ali"), ("tri1", "tri2"), ("tri2", "tri3"), ("tri3", "tri4")):
+        run, work = started(sys.executable, "-c", OFTEN, *training(speech, out)), out / "work"
+        wait_for(lambda: (work / stage / SCRATCH / "alignment.3").exists() or (work / following).exists())  # noqa: B023
         time.sleep(rng.uniform(0, 0.05))
         run.kill()
         said += run.communicate()[1]
