@@ -132,6 +132,18 @@ def _entries(reader: Reader, parser: Callable[[Reader], T]) -> Iterator[tuple[st
         let_go(reader.data)
 
 
+def _entry(key: str, value: T, write: Callable[[Writer, T], object], binary: bool = True) -> tuple[bytes, bytes]:
+    """An entry's key and its object, as an archive holds them."""
+    out = Writer(binary)
+    write(out, value)
+    return f"{key} ".encode(), out.content()
+
+
+def archived(entries: Iterable[tuple[str, T]], write: Callable[[Writer, T], object]) -> bytes:
+    """As a stretch of a binary archive."""
+    return b"".join(part for key, value in entries for part in _entry(key, value, write))
+
+
 @contextmanager
 def ark_writer(
     path: Path, write: Callable[[Writer, T], object], scp: Path | None = None, binary: bool = True
@@ -141,12 +153,11 @@ def ark_writer(
     with open_output(path) as stream:
 
         def add(key: str, value: T) -> None:
-            out = Writer(binary)
-            write(out, value)
-            stream.write(f"{key} ".encode())
+            name, content = _entry(key, value, write, binary)
+            stream.write(name)
             if scp:
                 index.append(f"{key} {whole}:{stream.tell()}")
-            stream.write(out.content())
+            stream.write(content)
 
         yield add
     if scp:

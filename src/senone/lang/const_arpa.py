@@ -8,7 +8,6 @@ a node, found through a table by word. Tables count cells from 1, and so do the 
 """
 
 import math
-import mmap
 import struct
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +17,7 @@ import numpy as np
 from senone.errors import SenoneError
 from senone.io.files import open_output, require_files
 from senone.io.kaldi import Reader, Writer
+from senone.io.mapping import mapped
 from senone.lang.arpa import END, START
 from senone.lang.ngram import HIGHEST_ORDER, NgramModel
 from senone.runtime.jit import lean_helper
@@ -114,7 +114,7 @@ def read_const_arpa(path: Path) -> ConstArpa:
     with path.open("rb") as stream:
         if stream.read(len(_MAGIC)) != _MAGIC:
             raise SenoneError("is not a G.carpa: `senone steps build_const_arpa_lm` makes one from an ARPA file", path)
-        return Reader(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), path).parse(_parse)
+    return Reader(mapped(path), path).parse(_parse)
 
 
 def _parse(reader: Reader) -> ConstArpa:

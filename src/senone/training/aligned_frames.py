@@ -109,8 +109,8 @@ class AlignedFrames:
     def alignments(self) -> Mapping[str, np.ndarray]:
         """Of the utterances that have one. Each is read when it is asked for."""
         path = str(self._alignment_file(self.version))
-        spans = {item.id: (shard.first, span) for shard in self.shards for item, span, _ in shard.aligned()}
-        return _Stretches(path, {key: (first + s.start, s.stop - s.start) for key, (first, s) in spans.items()})
+        aligned = ((item, shard.first + span.start) for shard in self.shards for item, span, _ in shard.aligned())
+        return _Stretches(path, {item.id: (first, item.num_frames) for item, first in aligned})
 
     def joined(self) -> Joined:
         with naming(self.scratch), TemporaryFile(dir=self.scratch) as stream:

@@ -19,6 +19,7 @@ from senone.hmm.transitions import TransitionModel
 from senone.hmm.tree import Tree
 from senone.io.files import copy
 from senone.io.kaldi import read_matrix, write_array
+from senone.io.tables import archived
 from senone.io.text import write_lines
 from senone.lattice.lattice import Lattice
 from senone.nnet.files import NetworkModel
@@ -31,7 +32,7 @@ from senone.training.alignments import read_transforms
 from senone.training.chain_examples import SUPERVISION, ChainExamples, Take, stored_supervision
 from senone.training.chain_options import TrainerOptions
 from senone.training.chain_tree import ChainTreeOptions, build_chain_tree, shuffled_sentences, write_denominator
-from senone.training.checkpoints import archived, write_in_parts
+from senone.training.checkpoints import write_in_parts
 from senone.training.dataset import read_lengths, read_skipped, write_skipped
 from senone.training.features import Perturbation, store_features, stored_features
 from senone.training.gmm_options import AlignLatticeOptions

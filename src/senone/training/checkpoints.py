@@ -4,7 +4,7 @@ import json
 import os
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from senone.io.files import naming, open_output
-from senone.io.kaldi import Writer
 from senone.io.locks import SCRATCH
 from senone.runtime.progress import log, progress
 from senone.runtime.workers import Item, Workers
@@ -40,16 +39,6 @@ class Checkpoint:
         with suppress(OSError, EOFError, ValueError, zipfile.BadZipFile), np.load(self.path) as stored:
             return dict(stored)
         return {}
-
-
-def archived(entries: Iterable[tuple[str, Any]], write: Callable[[Writer, Any], object]) -> bytes:
-    """As a stretch of a binary archive."""
-    parts = []
-    for key, value in entries:
-        out = Writer()
-        write(out, value)
-        parts += [f"{key} ".encode(), out.content()]
-    return b"".join(parts)
 
 
 def write_in_parts(

@@ -13,11 +13,11 @@ from senone.features.options import FeatureOptions
 from senone.features.spectral import utterance_features
 from senone.io.audio import Audio
 from senone.io.kaldi import Reader, Writer
-from senone.io.tables import Table
+from senone.io.tables import Table, archived
 from senone.io.text import write_lines
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, pack
-from senone.training.checkpoints import archived, write_in_parts
+from senone.training.checkpoints import write_in_parts
 from senone.training.dataset import Dataset, read_lengths, seed_of, write_skipped
 
 VOLUMES = 0.125, 2.0

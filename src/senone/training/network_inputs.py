@@ -9,13 +9,13 @@ import numpy as np
 from senone.features.cmvn import OnlineCmvn
 from senone.gmm.ivectors import IvectorModel, periodic_ivectors
 from senone.io.kaldi import Reader, Writer
-from senone.io.tables import Table
+from senone.io.tables import Table, archived
 from senone.io.text import read_integer, write_lines
 from senone.recognize.online_setup import OnlineSetup
 from senone.runtime.progress import progress
 from senone.runtime.workers import Workers, pack
 from senone.training.chain_examples import Inputs
-from senone.training.checkpoints import archived, write_in_parts
+from senone.training.checkpoints import write_in_parts
 from senone.training.dataset import Dataset
 
 _FRAMES_PER_TASK = 10_000
